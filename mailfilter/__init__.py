@@ -1,0 +1,3 @@
+"""A Bayesian spam filter: SMTP proxy, milter, spamd server and pipe."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""Features and classifiers. No I/O."""

@@ -1,0 +1,118 @@
+"""An extract as sets of hashed 4-byte grams, one set a field. No loop in Python sees a gram.
+
+A change here changes what stored models mean: raise FEATURES_VERSION, and they are refitted.
+"""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mailfilter.message.extract import Extract, head_and_tail
+
+FEATURES_VERSION = 1
+BITS = 20  # 22 ranked no better
+TABLE_SIZE = 1 << BITS
+FIELDS = ("subject", "sender", "addresses", "route", "other headers", "structure", "body")
+BODY = len(FIELDS) - 1  # later slots are passages of the body, which share its weights
+BODY_HEAD, BODY_TAIL = 1500, 1000
+PASSAGE_BYTES = 650
+MAX_PASSAGES = 10
+
+_SLOTS = len(FIELDS) + MAX_PASSAGES
+_GAP = b" \0\0\0 "
+# A key is its slot, then its hash, salted by field. Grams that start in a gap sort last.
+_SALTS = np.array(
+    [
+        salt
+        for slot in range(_SLOTS)
+        for salt in (slot << BITS | min(slot, BODY) * 0x2F3A7 % TABLE_SIZE, _SLOTS << BITS)
+    ],
+    np.uint32,
+)
+_SLOT_STARTS = np.arange(_SLOTS + 1, dtype=np.uint32) << BITS
+_MULTIPLIER, _SHIFT, _MASK = np.uint32(0x9E3779B1), np.uint32(32 - BITS), np.uint32(TABLE_SIZE - 1)
+
+_ADDRESS_FIELDS = frozenset(("from", "reply-to", "to", "cc", "sender"))
+_LOOK_ALIKES = str.maketrans(
+    "аеорсухіјѕԁһӏԛԝкАВЕКМНОРСТУХІЈЅαεικνορυχϲΑΒΕΖΗΙΚΜΝΟΡΤΥΧıɑɡ",
+    "aeopcyxijsdhlqwkABEKMHOPCTYXIJSaeikvopuxcABEZHIKMNOPTYXiag",
+)
+_DISGUISE = re.compile("[\u0131\u0251\u0261\u0300-\u052f]")
+_LOOK_ALIKES.update(dict.fromkeys(range(0x300, 0x370)))  # type: ignore[arg-type]
+
+
+class Features(NamedTuple):
+    indices: NDArray[np.uint32]  # into the model's table, slot after slot
+    bounds: NDArray[np.intp]  # slot n is indices[bounds[n] : bounds[n + 1]]; none is empty
+
+
+def fold(text: str) -> bytes:
+    """Undo styled, accented and look-alike letters. Case stays: shouting is a clue."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKD", text)
+        if _DISGUISE.search(text):
+            text = text.translate(_LOOK_ALIKES)
+    return text.encode()
+
+
+def field_texts(extract: Extract) -> list[str]:
+    """The text of each of FIELDS. A header field is a line; dates are left out."""
+    sender, addresses, route, other = [], [], [], []
+    for written, value in extract.fields:
+        name = written.lower()  # the case stays in the text: it tells mail programs apart
+        if name == "received":
+            route.append(f"{written}: {value.rpartition(';')[0] or value}")
+        elif name in _ADDRESS_FIELDS:
+            addresses.append(f"{written}: {value}")
+            if name in ("from", "reply-to"):
+                sender.append(value)
+        elif not name.endswith(("date", "time")):
+            other.append(f"{written}: {value}")
+    headers = ["\n".join(lines) for lines in (sender, addresses, route, other)]
+    body = head_and_tail(extract.text, BODY_HEAD, BODY_TAIL)
+    return [extract.subject, *headers, extract.structure, body]
+
+
+def slot_texts(extract: Extract) -> list[bytes]:
+    slots = [fold(text) for text in field_texts(extract)]
+    body = slots[BODY]
+    count = min(round(len(body) / PASSAGE_BYTES), MAX_PASSAGES)
+    if count > 1:
+        slots += [body[len(body) * n // count : len(body) * (n + 1) // count] for n in range(count)]
+    return slots
+
+
+def gram_keys(slots: list[bytes]) -> NDArray[np.uint32]:
+    """A key for each position. Slot n has len(slots[n]) + 2 of them, and 3 in the gap after."""
+    joined = b" " + _GAP.join(slots) + _GAP + b"\0\0"
+    keys: NDArray[np.uint32] = np.ndarray(len(joined) - 3, "<u4", joined, 0, (1,)) * _MULTIPLIER
+    keys[: len(slots[0]) + 2] <<= np.uint32(8)  # subjects are short, so 3 bytes make their grams
+    keys >>= _SHIFT
+    lengths = [3] * (2 * len(slots))
+    lengths[::2] = [len(text) + 2 for text in slots]
+    keys ^= _SALTS[: len(lengths)].repeat(lengths)
+    return keys
+
+
+def features_of(slots: list[bytes]) -> Features:
+    keys = gram_keys(slots)
+    keys.sort()
+    first = np.empty(len(keys), np.bool_)
+    first[0] = True
+    np.not_equal(keys[1:], keys[:-1], out=first[1:])
+    keys = keys.compress(first)
+    bounds = keys.searchsorted(_SLOT_STARTS[: len(slots) + 1])
+    return Features(keys[: bounds[-1]] & _MASK, bounds)
+
+
+def features(extract: Extract) -> Features:
+    return features_of(slot_texts(extract))
+
+
+def learned_features(extract: Extract, is_spam: bool) -> Features:
+    """The fields alone; for ham also its last passage, so that footers do not read as a pitch."""
+    slots = slot_texts(extract)
+    return features_of(slots[: BODY + 1] + ([] if is_spam else slots[BODY + 1 :][-1:]))

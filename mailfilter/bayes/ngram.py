@@ -1,0 +1,128 @@
+"""The default model: Bayes log-ratios of grams, reweighted by a margin learner.
+
+docs/model.md gives the mathematics.
+"""
+
+import math
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mailfilter.bayes.features import (
+    BITS,
+    BODY,
+    FIELDS,
+    MAX_PASSAGES,
+    TABLE_SIZE,
+    Features,
+    features,
+    features_of,
+    field_texts,
+    fold,
+    gram_keys,
+    slot_texts,
+)
+from mailfilter.bayes.model import SPAM_SCORE, Clue, Counts, Explanation, Score
+from mailfilter.message.extract import Extract
+
+# One entry a gram: the real part is its log-ratio and the imaginary part its weight,
+# so that a single look-up fetches both.
+Table = NDArray[np.complex64]
+
+# Each field is scaled to this length. The four header fields together weigh less than the body.
+SLOT_WEIGHTS = (0.6, 0.5, 0.6, 0.7, 0.5, 0.35) + (1.6,) * (1 + MAX_PASSAGES)
+LENGTH_FLOOR = 3.0  # keeps a field with few known grams from being scaled up to a full vote
+PLAIN_BAYES = 0.07  # the vote of the unweighted ratios, which holds up best when mail drifts
+PASSAGE_HANDICAP = 0.05  # the best of several passages looks spammy by chance
+INNOCENT_BODY = 0.1  # extra weight on a body that reads as ham, whatever the headers say
+HAM_MARGIN = -0.2  # unknown mail has margin 0, which must be unsure
+PROBABILITY_SLOPE = 1.2  # 5% at a score of 0 and 95% at 5
+
+
+def spam_margin(counts: Counts) -> float:
+    """The margin that scores 5. It rises when ham is scarce, in number or beside spam."""
+    ham, spam = max(counts.ham, 1), max(counts.spam, 1)
+    imbalance = math.log(spam / ham)
+    shift = 0.15 * max(imbalance - 1, 0) - 0.05 * min(max(-imbalance - 1, 0), 1.5)
+    return 0.56 + 2.5 / math.sqrt(ham) + shift
+
+
+class _Votes(NamedTuple):
+    scales: list[float]  # by slot: from a gram's ratio times its weight to margin
+    plain: list[float]  # by slot: added to each gram's weight
+    margins: list[float]
+    body_slot: int  # the whole body, or the passage that outweighs it
+    body_margin: float
+
+
+class NgramModel:
+    def __init__(self, table: Table, counts: Counts) -> None:
+        self.table = table
+        self.counts = counts
+
+    def _votes(self, found: Features) -> _Votes:
+        entries = self.table.take(found.indices)
+        ratios, starts = entries.real, found.bounds[:-1]
+        terms = np.empty((3, len(entries)), np.float32)
+        terms[0] = ratios
+        np.multiply(terms[0], terms[0], out=terms[1])
+        np.multiply(terms[0], entries.imag, out=terms[2])
+        sums, squares, products = np.add.reduceat(terms, starts, axis=1).tolist()
+        bounds = found.bounds.tolist()
+        scales, plain, margins = [], [], []
+        for slot, square in enumerate(squares):
+            scales.append(SLOT_WEIGHTS[slot] / math.sqrt(square + LENGTH_FLOOR))
+            plain.append(PLAIN_BAYES / math.sqrt(bounds[slot + 1] - bounds[slot]))
+            margins.append(scales[slot] * (products[slot] + plain[slot] * sums[slot]))
+        body = [margins[BODY], *(margin - PASSAGE_HANDICAP for margin in margins[BODY + 1 :])]
+        best = max(body)
+        body_margin = best + INNOCENT_BODY * min(best, 0)
+        return _Votes(scales, plain, margins, BODY + body.index(best), body_margin)
+
+    def _points_per_margin(self) -> float:
+        return SPAM_SCORE / (spam_margin(self.counts) - HAM_MARGIN)
+
+    def score(self, extract: Extract) -> Score:
+        votes = self._votes(features(extract))
+        margin = sum(votes.margins[:BODY]) + votes.body_margin
+        value = (margin - HAM_MARGIN) * self._points_per_margin()
+        return Score(value, 0.5 + 0.5 * math.tanh(PROBABILITY_SLOPE * (value - SPAM_SCORE / 2) / 2))
+
+    def explain(self, extract: Extract) -> Explanation:
+        slots = slot_texts(extract)
+        votes, points = self._votes(features_of(slots)), self._points_per_margin()
+        margins = [*votes.margins[:BODY], votes.body_margin]
+        shares = {"baseline": -HAM_MARGIN * points}
+        shares |= {field: margin * points for field, margin in zip(FIELDS, margins, strict=True)}
+        keys = gram_keys(slots)
+        clues = []
+        for field, text in enumerate(field_texts(extract)):
+            slot = votes.body_slot if field == BODY else field
+            grams, inverse, repeats = np.unique(
+                keys[keys >> BITS == slot], return_inverse=True, return_counts=True
+            )
+            entries = self.table[grams % TABLE_SIZE]
+            by_gram = entries.real * (entries.imag + votes.plain[slot]) / repeats
+            by_position = by_gram[inverse] * votes.scales[slot] * points
+            offset = max(slots[field].find(slots[slot]), 0)
+            by_piece = _by_piece(text, by_position, offset, whole_lines=0 < field < BODY - 1)
+            clues += [Clue(FIELDS[field], piece, share) for piece, share in by_piece.items()]
+        return Explanation(shares, clues)
+
+
+def _by_piece(
+    text: str, by_position: NDArray[np.floating], offset: int, *, whole_lines: bool
+) -> dict[str, float]:
+    """Credit each gram to the word, or the header line, that holds its second byte."""
+    shares: dict[str, float] = defaultdict(float)
+    start = -offset
+    pattern = r"[^\n]+\n?|\n" if whole_lines else r"[\u2e80-\ud7ff]{1,4} ?|[^ \u2e80-\ud7ff]+ ?| "
+    for piece in re.findall(pattern, text):
+        end = start + len(fold(piece))
+        if end > 0 and (share := float(by_position[max(start, 0) : end].sum())):
+            shares[piece.strip()] += share
+        start = end
+    return shares

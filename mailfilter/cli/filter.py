@@ -1,0 +1,56 @@
+"""Copy one message from standard input to standard output, adding our headers.
+
+If it cannot be scored, it comes out marked as not scored and the status is still 0.
+The status is 75 only if the whole message could not be written.
+"""
+
+import argparse
+import os
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+from mailfilter.cli import common
+from mailfilter.config import Settings
+from mailfilter.decision import Decision, not_scored
+from mailfilter.errors import cause
+from mailfilter.message.edit import apply_edits
+
+EXAMPLE = "mailfilter filter < message.eml"
+SETTINGS = ("spam_at", "subject_tag", "max_message_mb")
+EX_TEMPFAIL = 75
+
+
+def _decide(settings: Settings, raw: bytes) -> Decision:
+    try:
+        from mailfilter.engine import Engine  # a broken NumPy must not cost the message either
+
+        return Engine(settings).decide(raw)
+    except Exception as error:
+        return not_scored("error", cause(error))
+
+
+def _warn(text: str) -> None:
+    with suppress(OSError):
+        os.write(2, f"mailfilter: {text}\n".encode(errors="replace"))
+
+
+def run(args: argparse.Namespace) -> NoReturn:
+    decision = None
+    try:
+        settings = common.settings_of(args)
+    except Exception as error:
+        settings, decision = Settings(), not_scored("configuration", cause(error))
+    try:
+        with open(0, "rb", closefd=False) as source, open(1, "wb", closefd=False) as sink:
+            raw = source.read(settings.max_message_bytes + 1)
+            decision = decision or _decide(settings, raw)
+            sink.write(apply_edits(raw, decision.edits))
+            while len(raw) > settings.max_message_bytes and (block := source.read(1 << 20)):
+                sink.write(block)
+    except (OSError, MemoryError) as error:
+        _warn(f"the message could not be copied: {cause(error)}")
+        sys.exit(EX_TEMPFAIL)
+    if decision.reason:
+        _warn(f"not scored: {decision.detail}")
+    os._exit(0)  # everything is written, and tidying NumPy away would take a tenth of the time

@@ -1,0 +1,43 @@
+"""Undo the learning of messages. The model becomes what it would be without them."""
+
+import argparse
+
+from mailfilter.cli import common
+from mailfilter.mailboxes.files import Skipped
+from mailfilter.mailboxes.reading import map_paths
+from mailfilter.message.example import as_example
+from mailfilter.store.database import connect_reader
+from mailfilter.training.session import open_session
+
+EXAMPLE = "mailfilter forget ~/Maildir/.Archive.2019"
+SETTINGS = ("ledger", "max_message_mb")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="a Maildir, folder, mbox or message; - is standard input",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = common.settings_of(args)
+    if not settings.ledger:
+        connect_reader(settings.db).close()
+    identities, status = set(), 0
+    for result in map_paths(
+        lambda mail: as_example(mail.raw).identity, args.paths, settings.max_message_bytes
+    ):
+        if isinstance(result, Skipped):
+            status |= common.report_skipped([result])
+        else:
+            identities.add(result)
+    with open_session(settings) as session:
+        forgotten = session.forget(identities)
+        session.apply_and_fit()
+    print(
+        f"forgot {forgotten['spam']} spam and {forgotten['ham']} ham; {len(identities) - forgotten.total()} had not been learned"
+    )
+    return status

@@ -1,0 +1,42 @@
+"""Learn the messages of an export, all or none. Its labels replace those already held."""
+
+import argparse
+
+from mailfilter.cli import common
+from mailfilter.cli.train import choose_model
+from mailfilter.errors import UserError, cause
+from mailfilter.mailboxes.files import STDIN, decompressed, is_read_error, open_input
+from mailfilter.training.portable import read_export
+from mailfilter.training.session import open_session
+
+EXAMPLE = "mailfilter import ledger.jsonl.gz"
+SETTINGS = ("ledger", *common.MODEL_SETTINGS, "max_examples")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file",
+        nargs="?",
+        default=STDIN,
+        metavar="FILE",
+        help="may be compressed; by default standard input",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    settings, name = common.settings_of(args), "standard input" if args.file == STDIN else args.file
+    with open_input(args.file) as file, open_session(settings, importing=True) as session:
+        choose_model(session, settings, args)
+        teacher = session.teacher()
+        try:
+            with session.ledger.transaction():
+                for example, is_spam in read_export(decompressed(file), name):
+                    teacher.learn(example, is_spam)
+                outcome = teacher.finish()
+        except Exception as error:
+            if is_read_error(error):
+                raise UserError(f"{name}: {cause(error)}; nothing was imported") from None
+            raise
+        print(outcome.summary())
+        session.apply_and_fit()
+    return 0

@@ -1,0 +1,27 @@
+"""Fit the model again from the ledger. The same ledger always gives the same model."""
+
+import argparse
+
+from mailfilter.cli import common
+from mailfilter.cli.train import choose_model
+from mailfilter.store.database import connect_reader
+from mailfilter.store.ledger import LocalLedger
+from mailfilter.training.session import open_session
+
+EXAMPLE = "mailfilter rebuild --model multinomial"
+SETTINGS = ("ledger", *common.MODEL_SETTINGS)
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = common.settings_of(args)
+    if not settings.ledger:
+        connect_reader(settings.db).close()
+    with open_session(settings, copy_suffices=True) as session:
+        choose_model(session, settings, args)
+        session.catch_up()
+        session.upkeep.fit()
+        counts = LocalLedger(session.db).counts()
+        print(
+            f"fitted the {session.upkeep.spec().name} model to {counts.spam} spam and {counts.ham} ham"
+        )
+    return 0

@@ -1,0 +1,23 @@
+"""Run any mix of listeners. SIGHUP reloads the configuration; SIGTERM finishes mail in flight."""
+
+import argparse
+import logging
+from functools import partial
+
+from mailfilter.cli import common
+from mailfilter.config import OPTIONS
+from mailfilter.daemon.supervisor import Supervisor
+
+EXAMPLE = "mailfilter serve --smtp 127.0.0.1:10025 --relay 127.0.0.1:10026 --reject-at 8"
+SETTINGS = tuple(name for name in OPTIONS if name not in ("db", *common.MODEL_SETTINGS))
+
+
+def run(args: argparse.Namespace) -> int:
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    log = logging.getLogger("mailfilter")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    logging.getLogger("mail.log").disabled = True  # aiosmtpd's, which quotes clients unescaped
+    Supervisor(partial(common.settings_of, args)).run()
+    return 0

@@ -1,0 +1,101 @@
+"""The daemon's slow jobs, each a process of its own so that mail never waits for them."""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+
+from mailfilter.config import Settings
+from mailfilter.daemon.board import Board
+from mailfilter.errors import UserError, cause
+from mailfilter.store.database import file_stamp, writing
+from mailfilter.store.loader import TableCache
+from mailfilter.training.follower import follow
+from mailfilter.training.session import connect_shared
+from mailfilter.training.upkeep import Upkeep
+
+log = logging.getLogger("mailfilter")
+POLL_SECONDS = 0.3
+WRITER_SECONDS = 10
+QUIET_BEFORE_FIT = 600
+QUIET_BEFORE_SHARED_FIT = 1  # only a fit makes the models of several hosts equal
+REST_AFTER_FIT = 4  # times its length, so that fitting takes at most a fifth of the time
+
+
+class Retrier:
+    """Runs a step that may fail for a while, and logs each new cause once."""
+
+    def __init__(self, job: str) -> None:
+        self._job, self._problem = job, ""
+
+    def attempt(self, step: Callable[[], object]) -> bool:
+        try:
+            step()
+        except (UserError, OSError) as error:
+            if cause(error) != self._problem:
+                self._problem = cause(error)
+                log.warning("%s: %s", self._job, self._problem)
+            time.sleep(1)
+            return False
+        self.recovered()
+        return True
+
+    def recovered(self) -> None:
+        if self._problem:
+            log.info("%s: working again", self._job)
+        self._problem = ""
+
+
+def keep_model_fitted(settings: Settings) -> None:
+    quiet = QUIET_BEFORE_SHARED_FIT if settings.ledger else QUIET_BEFORE_FIT
+
+    def fit_if_due(settled: bool) -> None:
+        with writing(settings.db, create=False) as db:
+            upkeep, started = Upkeep(db), time.monotonic()
+            if not (upkeep.fit_is_due() or (settled and upkeep.unfitted())):
+                return
+            upkeep.fit()
+        took = time.monotonic() - started
+        log.info("fitted the model in %.1f s", took)
+        time.sleep(REST_AFTER_FIT * took)
+
+    os.nice(5)
+    retrier, stamp, changed_at = Retrier("fitting"), file_stamp(settings.db), time.monotonic()
+    checked: object = None
+    while True:
+        time.sleep(POLL_SECONDS)
+        if (latest := file_stamp(settings.db)) != stamp:
+            stamp, changed_at = latest, time.monotonic()
+        unchanged_for = time.monotonic() - changed_at
+        settled = unchanged_for >= quiet
+        # An open write-ahead log means a writer at work, and a command fits for itself.
+        if (
+            not stamp
+            or checked == (stamp, settled)
+            or (stamp[3:] and unchanged_for < WRITER_SECONDS)
+        ):
+            continue
+        if not os.access(settings.db, os.W_OK) or retrier.attempt(partial(fit_if_due, settled)):
+            checked = stamp, settled
+
+
+def follow_shared_ledger(settings: Settings, board: Board) -> None:
+    tables, retrier = TableCache(), Retrier("following the shared ledger")
+
+    def follow_while_connected() -> None:
+        with connect_shared(settings.ledger) as shared:
+            followed: object = None
+            while True:
+                asked_at, position = time.monotonic(), shared.position()
+                if followed != (position, file_stamp(settings.db)[:1]):
+                    with writing(settings.db) as db:
+                        follow(db, shared)
+                        Upkeep(db, tables).patch()
+                    followed = position, file_stamp(settings.db)[:1]
+                board.set("followed_at", asked_at)
+                retrier.recovered()
+                time.sleep(POLL_SECONDS)
+
+    while True:
+        retrier.attempt(follow_while_connected)

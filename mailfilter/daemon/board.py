@@ -1,0 +1,34 @@
+"""Numbers that the daemon's processes share. Each process writes only its own row."""
+
+import mmap
+
+ROWS = 256
+FRONTENDS = ("smtp", "milter", "spamd")
+VERDICTS = ("spam", "unsure", "ham", "unscored")
+ACTIONS = ("accept", "reject", "quarantine", "defer")
+_NAMES = (
+    "connections",
+    "heartbeat",
+    "failed_at",
+    "followed_at",
+    "scoring_seconds",
+    "scored",
+    "refused",
+    *(f"{frontend} {outcome}" for frontend in FRONTENDS for outcome in VERDICTS + ACTIONS),
+)
+_COLUMNS = {name: place * ROWS for place, name in enumerate(_NAMES)}
+
+
+class Board:
+    def __init__(self) -> None:
+        self._cells = memoryview(mmap.mmap(-1, 8 * ROWS * len(_NAMES))).cast("d")
+        self.row = 0
+
+    def set(self, name: str, value: float, row: int | None = None) -> None:
+        self._cells[_COLUMNS[name] + (self.row if row is None else row)] = value
+
+    def add(self, name: str, amount: float = 1) -> None:
+        self._cells[_COLUMNS[name] + self.row] += amount
+
+    def column(self, name: str) -> list[float]:
+        return self._cells[_COLUMNS[name] : _COLUMNS[name] + ROWS].tolist()  # type: ignore[return-value]

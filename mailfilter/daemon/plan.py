@@ -1,0 +1,32 @@
+"""Settings checked for serving, so that a bad reload fails before anything is stopped."""
+
+import socket
+from typing import NamedTuple
+
+from mailfilter.config import Address, Settings
+from mailfilter.daemon.sockets import socket_gid, wanted_addresses
+from mailfilter.errors import UserError
+from mailfilter.frontends.smtp.relay import NextHop
+from mailfilter.mailboxes.folders import expand
+from mailfilter.training.session import connect_shared
+
+MAX_WORKERS = 64
+
+
+class Plan(NamedTuple):
+    settings: Settings
+    addresses: dict[str, Address]
+    hostname: str
+    next_hop: NextHop | None
+
+
+def make_plan(settings: Settings) -> Plan:
+    if (settings.workers or 1) > MAX_WORKERS:
+        raise UserError(f"workers must be at most {MAX_WORKERS}")
+    socket_gid(settings)
+    expand(settings.watch)
+    if settings.ledger:
+        connect_shared(settings.ledger)  # finds a missing psycopg, without connecting
+    hostname = settings.hostname or socket.gethostname()
+    next_hop = NextHop(settings, hostname) if settings.smtp else None
+    return Plan(settings, wanted_addresses(settings), hostname, next_hop)

@@ -1,0 +1,57 @@
+"""The one decision: a message's bytes in; score, verdict, action and header edits out."""
+
+import math
+
+from mailfilter.bayes.model import Score
+from mailfilter.config import Settings
+from mailfilter.decision import Action, Decision, not_scored, shown_score, symbol_of, verdict_of
+from mailfilter.errors import cause
+from mailfilter.message.edit import Edits
+from mailfilter.message.extract import extract
+from mailfilter.store.loader import LiveModel
+
+MAX_STARS = 50
+
+
+class Engine:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.model = LiveModel(settings.db)
+
+    def decide(self, raw: bytes) -> Decision:
+        """Never raises, and no failure yields a spam verdict or a rejection."""
+        if len(raw) > self.settings.max_message_bytes:
+            return self.too_large()
+        reason = "no-model"
+        try:
+            classifier = self.model.get()
+            reason = "error"
+            return self._scored(classifier.score(extract(raw)), classifier.counts.ready)
+        except Exception as error:
+            return not_scored(
+                reason, cause(error), "defer" if self.settings.on_failure == "defer" else "accept"
+            )
+
+    def too_large(self) -> Decision:
+        return not_scored(
+            "too-large", f"larger than max_message_mb ({self.settings.max_message_mb:g})"
+        )
+
+    def _scored(self, score: Score, ready: bool) -> Decision:
+        settings, shown = self.settings, shown_score(score.value)
+        verdict = verdict_of(score.value, settings.spam_at)
+        is_spam = verdict == "spam"
+        status = f"{'Yes' if is_spam else 'No'}, score={shown} required={settings.spam_at:.1f}"
+        fields = (
+            ("X-Spam-Flag", "YES"),
+            ("X-Spam-Score", shown),
+            ("X-Spam-Level", "*" * min(int(score.value), MAX_STARS)),
+            ("X-Spam-Status", f"{status} tests={symbol_of(verdict)}"),
+        )
+        edits = Edits(fields, settings.subject_tag) if is_spam else Edits(fields[1:])
+        action: Action = "accept"
+        if ready and score.value >= (settings.reject_at or math.inf):
+            action = "reject"
+        elif ready and score.value >= (settings.quarantine_at or math.inf):
+            action = "quarantine"
+        return Decision(verdict, action, edits, *score)

@@ -1,0 +1,1 @@
+"""Measuring models on labelled mail, without touching the live one."""

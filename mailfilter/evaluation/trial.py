@@ -1,0 +1,91 @@
+"""Learning from some of the mail and judging the rest."""
+
+import random
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from mailfilter.bayes.model import DEFAULT_MODEL, Classifier, ModelSpec
+from mailfilter.bayes.textbook import TextbookModel
+from mailfilter.errors import UserError
+from mailfilter.message.example import Example
+from mailfilter.message.extract import Extract
+from mailfilter.parallel import parallel_map
+from mailfilter.training.fitter import count_words, fit_default
+
+NEWER_SHARE = 0.3
+
+
+class Sample(NamedTuple):
+    source: str
+    example: Example
+    is_spam: bool
+
+
+class Split(NamedTuple):
+    learned: list[Sample]
+    judged: list[Sample]
+
+
+class Judged(NamedTuple):
+    sample: Sample
+    score: float
+
+
+def distinct(samples: Iterable[Sample]) -> list[Sample]:
+    """Copies would let a model be judged on what it learned. As in training, ham wins a tie."""
+    kept: dict[bytes, Sample] = {}
+    for sample in samples:
+        if kept.setdefault(sample.example.identity, sample).is_spam and not sample.is_spam:
+            kept[sample.example.identity] = sample
+    return [kept[identity] for identity in sorted(kept)]
+
+
+def by_date(samples: list[Sample]) -> list[Split]:
+    """Class by class, since people keep ham for years and spam for weeks."""
+    split = Split([], [])
+    for is_spam in (False, True):
+        ordered = sorted(
+            (s for s in samples if s.is_spam == is_spam), key=lambda s: s.example.dated
+        )
+        cut = len(ordered) - max(round(NEWER_SHARE * len(ordered)), 1)
+        split.learned.extend(ordered[:cut])
+        split.judged.extend(ordered[cut:])
+    return [split]
+
+
+def held_out(samples: list[Sample], amount: float, seed: int) -> list[Split]:
+    count = int(amount) if amount >= 1 else max(round(amount * len(samples)), 1)
+    shuffled = random.Random(seed).sample(samples, len(samples))
+    return [Split(shuffled[count:], shuffled[:count])]
+
+
+def folded(samples: list[Sample], folds: int, seed: int) -> list[Split]:
+    if folds > len(samples):
+        raise UserError(f"--folds {folds} is more than the {len(samples)} messages; use fewer")
+    dealt = sorted(random.Random(seed).sample(samples, len(samples)), key=lambda s: s.is_spam)
+    return [
+        Split([s for n, s in enumerate(dealt) if n % folds != fold], dealt[fold::folds])
+        for fold in range(folds)
+    ]
+
+
+def _fitted(spec: ModelSpec, samples: list[Sample]) -> Classifier:
+    if len({sample.is_spam for sample in samples}) < 2:
+        raise UserError(
+            "too little mail: the part to learn from needs both spam and ham; give more, or hold out less"
+        )
+    examples = (
+        (s.example.packed, s.is_spam) for s in sorted(samples, key=lambda s: s.example.identity)
+    )
+    return (
+        fit_default(examples)
+        if spec.name == DEFAULT_MODEL
+        else TextbookModel(spec, *count_words(examples, spec))
+    )
+
+
+def judge(spec: ModelSpec, split: Split) -> list[Judged]:
+    model = _fitted(spec, split.learned)
+    packed = (sample.example.packed for sample in split.judged)
+    scores = parallel_map(lambda one: model.score(Extract.unpack(one)).value, packed)
+    return list(map(Judged, split.judged, scores))

@@ -1,0 +1,1 @@
+"""The protocols. Each only translates a Decision, and none imports another."""

@@ -1,0 +1,1 @@
+"""Milter protocol 6, for Postfix and Sendmail."""

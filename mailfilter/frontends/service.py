@@ -1,0 +1,78 @@
+"""What the daemon offers a front end."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Protocol
+
+from mailfilter.config import Settings
+from mailfilter.decision import Decision
+
+READ_SIZE = 1 << 18
+MESSAGE_DEADLINE = 6  # idle timeouts for one whole message, so that a trickle cannot hold a place
+
+
+class Client:
+    """One connection. A stopping daemon waits for it while it is in the middle of a message."""
+
+    def __init__(self, address: str, hang_up: Callable[[], None]) -> None:
+        self.address = address  # empty for a Unix socket
+        self.hang_up = hang_up
+        self.busy = False
+
+
+class Service(Protocol):
+    settings: Settings
+    hostname: str
+
+    def admit(self, transport: asyncio.BaseTransport, hang_up: Callable[[], None]) -> Client:
+        """Raises RefusedError. An admitted client must be released."""
+
+    def release(self, client: Client) -> None: ...
+
+    async def decide(self, raw: bytes) -> Decision: ...
+
+    def too_large(self) -> Decision: ...
+
+    def record(
+        self, frontend: str, client: str, size: int, decision: Decision, **more: object
+    ) -> None:
+        """The message's one log line, and its metrics."""
+
+    async def learn(self, raw: bytes, is_spam: bool | None) -> bool:
+        """None forgets. True if anything changed. Raises UserError."""
+
+
+class RefusedError(Exception):
+    def __init__(self, *, full: bool) -> None:
+        super().__init__("too many connections" if full else "not in allow_networks")
+        self.full = full
+
+
+class ProtocolError(Exception):
+    """The client does not speak the listener's protocol."""
+
+
+class Pace:
+    """How long the next read may take."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._idle = settings.idle_timeout
+        self._clock = asyncio.get_running_loop().time
+        self.restart()
+
+    def restart(self) -> None:
+        self._deadline = self._clock() + MESSAGE_DEADLINE * self._idle
+
+    def allowance(self) -> float:
+        return max(min(self._idle, self._deadline - self._clock()), 0.001)
+
+    async def read(self, reader: asyncio.StreamReader) -> bytes:
+        async with asyncio.timeout(self.allowance()):
+            return await reader.read(READ_SIZE)
+
+
+async def send(writer: asyncio.StreamWriter, data: bytes, timeout: float) -> None:
+    writer.write(data)
+    if writer.transport.get_write_buffer_size():
+        async with asyncio.timeout(timeout):
+            await writer.drain()

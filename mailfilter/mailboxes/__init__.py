@@ -1,0 +1,1 @@
+"""Finding and reading stored mail, and what its place says about it."""

@@ -1,0 +1,1 @@
+"""Reading mail, and editing its header, on raw bytes. Nothing here raises on bad mail."""

@@ -1,0 +1,56 @@
+"""Bytes to text, by mail's own charset labels and encoded words."""
+
+import re
+from email.errors import HeaderParseError
+from email.header import decode_header
+from functools import lru_cache
+
+import webencodings
+
+# Mail uses these; the WHATWG table, made for browsers, blanks or narrows them.
+_MAIL_CODECS = {"utf-7": "utf-7", "iso-2022-kr": "iso2022_kr", "hz-gb-2312": "hz"}
+_WIDER = {"gbk": "gb18030", "iso-2022-jp": "iso2022_jp_ext"}
+_SAYS_NOTHING = ("us-ascii", "ascii")
+_WORD = r"=\?[^?\s]{1,40}\?[bBqQ]\?[^?]*+(?:\?=|$)"  # the last may have been cut short
+_ENCODED_WORDS = re.compile(rf"{_WORD}(?:\s*+{_WORD})*")
+_FIRST_LABEL = re.compile(rb"""(?:=\?|harset=["']?)([\w-]{3,40})""")
+
+
+@lru_cache(maxsize=256)
+def _codec(label: str) -> str | None:
+    label = label.partition("*")[0].lower()  # RFC 2231 lets a language follow
+    if label in _MAIL_CODECS:
+        return _MAIL_CODECS[label]
+    found = webencodings.lookup(label) if label.isascii() else None
+    if not found or label in _SAYS_NOTHING or found.name in ("replacement", "x-user-defined"):
+        return None
+    return _WIDER.get(found.name, str(found.codec_info.name))
+
+
+def decode(data: bytes, label: str = "", context: bytes = b"") -> str:
+    """Honour the label. Unlabelled text is UTF-8, or else in the charset that `context` names."""
+    codec = _codec(label)
+    if not codec:
+        text = data.decode("utf-8", "replace")
+        if text.count("\ufffd") * 100 <= len(data) - len(text):
+            return text
+        named = _FIRST_LABEL.search(context)
+        codec = (named and _codec(named[1].decode())) or "cp1252"
+    if codec == "utf-16-le" and data.startswith((b"\xfe\xff", b"\xff\xfe")):
+        codec = "utf-16"
+    text = data.decode(codec, "replace")
+    # UTF-7 alone can yield lone surrogates, which nothing downstream can store.
+    return text.encode("utf-8", "replace").decode() if codec == "utf-7" else text
+
+
+def _decode_run(run: re.Match[str]) -> str:
+    try:
+        words = decode_header(run[0].removesuffix("?=") + "?=")
+    except (HeaderParseError, UnicodeError):
+        return run[0]
+    return "".join(w if isinstance(w, str) else decode(w, label or "") for w, label in words)
+
+
+def decode_words(value: str) -> str:
+    """Decode RFC 2047 words. Only whole ones reach `email`, which is quadratic on the rest."""
+    return _ENCODED_WORDS.sub(_decode_run, value) if "=?" in value else value

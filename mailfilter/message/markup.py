@@ -1,0 +1,131 @@
+"""The text of an HTML part that a reader sees, in linear time.
+
+`html.parser` is quadratic on unclosed tags and raises on some declarations.
+"""
+
+import html
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+_TAG = re.compile(
+    r"<(!--(?:-?>|(?:[^-]++|-(?!-!?>))*+(?:--!?>)?)"
+    r"|(?i:style|script|title)\b(?:[^<]++|<(?!/(?i:style|script|title|head)|(?i:body)))*+"
+    r"""|[a-zA-Z/!?](?:[^>=]++|=\s*+(?:"[^"]{0,2000}+"|'[^']{0,2000}+')?)*+>?)"""
+)
+_NAME = re.compile(r"/?[a-z][a-z0-9:]{0,20}")
+_HIDING_STYLE = (
+    r"display\s*:\s*none|visibility\s*:\s*hidden|opacity\s*:\s*0(?:\.0+)?(?![.\d])"
+    r"|(?:left|top|text-indent)\s*:\s*-\d{3}|max-height\s*:\s*0(?![.\d])"
+)
+_HIDDEN = re.compile(
+    rf"{_HIDING_STYLE}|^[^\"']*(?:(?:\"[^\"]*+\"|'[^']*+')[^\"']*)*?\shidden[\s>=/]"
+)
+_HIDING_RULE = re.compile(rf"{_HIDING_STYLE}|font-size\s*:\s*0(?![.\d])")
+_MEDIA_BLOCK = re.compile(r"@media[^{]{0,200}+\{(?:[^{}]*+\{[^{}]*+\})*+")
+_FONT_SIZE = re.compile(r"font-size\s*:\s*(\d{0,4}(?:\.\d{1,4})?)\s*(px|pt)?")
+_WHITE = r"(?:#?f[c-f]f[c-f]f[c-f]|#fff\b|white|rgba?\(\s*25\d\s*,\s*25\d\s*,\s*25\d|transparent)"
+_COLOUR = re.compile(rf"""(?<![\w-])color\s*[:=][\s"']*+({_WHITE})?""")
+_BACKDROP = re.compile(rf"""(?:bgcolor|background(?:-color|-image)?)\s*[:=][\s"']*+(?!{_WHITE})""")
+_SELECTORS = re.compile(r"""\s(?:class|id)\s*=\s*(?:["']([^"']*+)|([\w-]+))""")
+_LONG_NUMBER = re.compile(r"&#(?=\d{9})0*(\d{1,8})\d*")
+_BLOCKS = frozenset(
+    ["address", "article", "blockquote", "body", "br", "center", "dd", "div", "dl", "dt", "footer", "form", "h1", "h2", "h3", "h4", "h5", "h6", "header", "hr", "img", "li", "ol", "option", "p", "pre", "section", "table", "td", "th", "tr", "ul"]
+)
+_EMPTY = frozenset(["area", "base", "br", "col", "hr", "img", "input", "link", "meta", "source", "wbr"])
+_MAX_CACHED_TAG = 400
+
+
+class _Tag(NamedTuple):
+    name: str
+    closes: bool
+    gap: str
+    hidden: bool
+    tiny: bool | None  # None: inherited
+    white: bool | None
+    backdrop: bool
+    selectors: tuple[str, ...]
+    styled: bool
+
+
+class Page(NamedTuple):
+    text: str
+    tags: list[str]
+
+
+def _read_tag(source: str) -> _Tag:
+    source = source[:4000].lower()
+    found = _NAME.match(source)
+    name = found[0].lstrip("/") if found else ""
+    hidden = backdrop = False
+    tiny = white = None
+    selectors: tuple[str, ...] = ()
+    if " " in source.replace("\n", " ") and name and name not in _EMPTY and name != "style":
+        hidden = bool(_HIDDEN.search(source))
+        if (size := _FONT_SIZE.search(source)) and size[1]:
+            tiny = float(size[1]) <= (2 if size[2] else 0.1)
+        if "color" in source and (colour := _COLOUR.search(source)):
+            white = bool(colour[1])
+        backdrop = ("bgcolor" in source or "background" in source) and bool(
+            _BACKDROP.search(source)
+        )
+        if "class" in source or "id" in source:
+            selectors = tuple(" ".join(a + b for a, b in _SELECTORS.findall(source)).split())
+    styled = hidden or backdrop or tiny is not None or white is not None
+    gap = " " if name in _BLOCKS else ""
+    return _Tag(name, source[0] == "/", gap, hidden, tiny, white, backdrop, selectors, styled)
+
+
+_read_common_tag = lru_cache(maxsize=4096)(_read_tag)
+
+
+def _hidden_selectors(sheet: str) -> set[str]:
+    """Classes and ids that a style sheet hides on every screen."""
+    names = set()
+    for rule in _MEDIA_BLOCK.sub("", sheet.lower().partition(">")[2]).split("}"):
+        selectors, _, style = rule.partition("{")
+        if _HIDING_RULE.search(style):
+            names |= {s.strip().replace("#", ".").rpartition(".")[2] for s in selectors.split(",")}
+    return names
+
+
+def read_html(source: str) -> Page:
+    pieces = _TAG.split(source)
+    shown = [pieces[0]]
+    names: dict[str, None] = {}
+    hidden_selectors: set[str] = set()
+    # Only elements that change visibility are stacked, each with its depth among its namesakes.
+    depth: dict[str, int] = {}
+    stack: list[tuple[str, int, tuple[bool, bool, bool, bool]]] = []
+    hidden = tiny = white = backdrop = False
+    for source_tag, text in zip(pieces[1::2], pieces[2::2], strict=True):
+        read = _read_common_tag if len(source_tag) < _MAX_CACHED_TAG else _read_tag
+        tag = read(source_tag)
+        name = tag.name
+        if tag.closes:
+            level = depth.get(name, 0)
+            if level:
+                depth[name] = level - 1
+                for place in range(len(stack) - 1, max(len(stack) - 5, -1), -1):
+                    if stack[place][:2] == (name, level):
+                        hidden, tiny, white, backdrop = stack[place][2]
+                        del stack[place:]
+                        break
+        else:
+            names[name] = None
+            level = depth[name] = depth.get(name, 0) + 1
+            if name == "style":
+                hidden_selectors |= _hidden_selectors(source_tag)
+            by_sheet = bool(hidden_selectors) and not hidden_selectors.isdisjoint(tag.selectors)
+            if tag.styled or by_sheet:
+                stack.append((name, level, (hidden, tiny, white, backdrop)))
+                hidden = hidden or tag.hidden or by_sheet
+                tiny = tiny if tag.tiny is None else tag.tiny
+                white = white if tag.white is None else tag.white
+                backdrop = backdrop or tag.backdrop
+        if not (hidden or tiny or (white and not backdrop)):
+            shown.append(tag.gap + text)
+    visible = "".join(shown)
+    if "&" in visible:  # int() refuses a reference of thousands of digits
+        visible = html.unescape(_LONG_NUMBER.sub(r"&#\1", visible.replace("&nbsp;", " ")))
+    return Page(visible, [name for name in names if name])

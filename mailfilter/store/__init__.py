@@ -1,0 +1,1 @@
+"""All SQL: the schema, the ledger, and stored models."""

@@ -1,0 +1,177 @@
+"""Opening the SQLite database. Every failure is a DatabaseError that names the file and the fix."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from mailfilter.errors import UserError, cause
+
+FORMAT_VERSION = 1
+APPLICATION_ID = 0x4D464C54
+READ_WAIT_SECONDS = 0.25
+WRITE_WAIT_SECONDS = 60
+
+Connection = sqlite3.Connection
+_FIXES = {
+    "SQLITE_BUSY": "another program holds it locked; try again",
+    "SQLITE_FULL": "free some disk space",
+    "SQLITE_IOERR": "check the disk and its free space",
+    "SQLITE_READONLY": "run as its owner, who must be able to write to its folder too",
+    "SQLITE_CANTOPEN": "run as its owner, who must be able to write to its folder too",
+}
+
+
+class DatabaseError(UserError):
+    pass
+
+
+class DatabaseBusyError(DatabaseError):
+    pass
+
+
+@contextmanager
+def explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        code = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+        fix = _FIXES.get(code, "restore it from a backup, or move it away and train again")
+        kind = DatabaseBusyError if code == "SQLITE_BUSY" else DatabaseError
+        raise kind(f"database {path}: {error}; {fix}") from error
+
+
+def _connect(path: str, wait: float, parameters: str = "mode=rw") -> Connection:
+    if os.path.isdir(path):
+        raise DatabaseError(f"database {path} is a folder; name a file in it, such as model.db")
+    escaped = os.path.abspath(path).replace("%", "%25").replace("?", "%3f").replace("#", "%23")
+    uri = f"file://{escaped}?{parameters}"
+    return sqlite3.connect(uri, wait, isolation_level=None, check_same_thread=False, uri=True)
+
+
+def _format_version(db: Connection, path: str) -> int:
+    """0 for an empty database."""
+    version, application, tables = db.execute(
+        "select *, (select count(*) from sqlite_master)"
+        " from pragma_user_version, pragma_application_id"
+    ).fetchone()
+    if tables and application != APPLICATION_ID:
+        raise DatabaseError(f"{path} is another program's database; give --db a different path")
+    if version > FORMAT_VERSION:
+        raise DatabaseError(
+            f"database {path} has format {version}, newer than this release's {FORMAT_VERSION};"
+            " upgrade mailfilter"
+        )
+    return int(version)
+
+
+def _missing(path: str) -> DatabaseError:
+    return DatabaseError(f"no model at {path}; run `mailfilter train`, or give --db the right path")
+
+
+def connect_reader(path: str) -> Connection:
+    try:
+        owner = os.stat(path).st_uid
+    except FileNotFoundError:
+        raise _missing(path) from None
+    except OSError as error:
+        raise DatabaseError(f"database {cause(error)}; run as its owner") from None
+    # Another user must not create the -wal and -shm files: the owner could not write to them.
+    stranger = os.geteuid() not in (0, owner) and not os.path.exists(path + "-wal")
+    with explained(path):
+        db = _connect(path, READ_WAIT_SECONDS, "immutable=1" if stranger else "mode=rw")
+        try:
+            if not _format_version(db, path):
+                raise _missing(path)
+            db.execute("pragma query_only = on")
+        except BaseException:
+            db.close()
+            raise
+    return db
+
+
+@contextmanager
+def reading(path: str) -> Iterator[Connection]:
+    """One consistent view of the database."""
+    with explained(path), closing(connect_reader(path)) as db:
+        db.execute("begin")
+        yield db
+
+
+def _create(path: str) -> None:
+    """Private, and under sudo given to whoever owns the folder that it is made in."""
+    folder = os.path.dirname(path)
+    if not os.path.exists(folder):
+        _create_folder(folder)
+    os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+    _inherit_owner(path)
+
+
+def _create_folder(folder: str) -> None:
+    if not os.path.exists(os.path.dirname(folder)):
+        _create_folder(os.path.dirname(folder))
+    os.makedirs(folder, 0o700, exist_ok=True)
+    _inherit_owner(folder)
+
+
+def _inherit_owner(path: str) -> None:
+    if os.geteuid() == 0:
+        parent = os.stat(os.path.dirname(path))
+        os.chown(path, parent.st_uid, parent.st_gid, follow_symlinks=False)
+
+
+@contextmanager
+def writing(path: str, *, create: bool = True) -> Iterator[Connection]:
+    if not os.path.exists(path):
+        if not create:
+            raise _missing(path)
+        try:
+            _create(os.path.abspath(path))
+        except OSError as error:
+            raise DatabaseError(
+                f"cannot create the database: {cause(error)}; choose another --db"
+            ) from None
+    with explained(path), closing(_connect(path, WRITE_WAIT_SECONDS)) as db:
+        if _format_version(db, path) < FORMAT_VERSION:
+            from mailfilter.store.migrations import migrate  # sqlite-utils is slow to import
+
+            migrate(db, path)
+        db.execute("pragma secure_delete = fast")
+        db.execute("pragma journal_size_limit = 4000000")
+        yield db
+
+
+@contextmanager
+def transaction(db: Connection) -> Iterator[None]:
+    """Take the write lock first, so that reading and then writing cannot fail halfway."""
+    if db.in_transaction:
+        yield
+        return
+    db.execute("begin immediate")
+    with db:
+        yield
+
+
+def get_meta(db: Connection, key: str, default: Any = None) -> Any:
+    row = db.execute("select value from meta where key = ?", (key,)).fetchone()
+    return json.loads(row[0]) if row else default
+
+
+def set_meta(db: Connection, key: str, value: Any) -> None:
+    db.execute("insert or replace into meta values (?, ?)", (key, json.dumps(value)))
+
+
+def file_stamp(path: str) -> tuple[int, ...]:
+    """Differs after the database was written or replaced, and costs no query."""
+    stamp: list[int] = []
+    for name in (path, path + "-wal"):
+        if os.access(name, os.F_OK):
+            try:
+                found = os.stat(name)
+            except OSError:
+                continue
+            if found.st_size:
+                stamp += (found.st_ino, found.st_size, found.st_mtime_ns)
+    return tuple(stamp)

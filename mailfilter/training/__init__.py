@@ -1,0 +1,1 @@
+"""Changing the ledger, and deriving the model from it."""
