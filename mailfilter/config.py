@@ -227,7 +227,8 @@ OPTIONS: dict[str, tuple[Kind, str]] = {
     ),
     "stop_words": (
         Kind("LIST", "none, languages or a path", _path),
-        "for the textbook models: none, a file, or any of english,chinese,russian; all three at first",
+        "for the textbook models: none, a file, or any of"
+        " english,chinese,russian; all three at first",
     ),
     "correct_spelling": (
         SWITCH,

@@ -112,7 +112,7 @@ def features(extract: Extract) -> Features:
     return features_of(slot_texts(extract))
 
 
-def learned_features(extract: Extract, is_spam: bool) -> Features:
-    """The fields alone; for ham also its last passage, so that footers do not read as a pitch."""
+def learned_features(extract: Extract) -> Features:
+    """The fields and the last passage, which is a footer in ham and may be the pitch in spam."""
     slots = slot_texts(extract)
-    return features_of(slots[: BODY + 1] + ([] if is_spam else slots[BODY + 1 :][-1:]))
+    return features_of(slots[: BODY + 1] + slots[BODY + 1 :][-1:])

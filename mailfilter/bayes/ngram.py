@@ -36,7 +36,7 @@ Table = NDArray[np.complex64]
 SLOT_WEIGHTS = (0.6, 0.5, 0.6, 0.7, 0.5, 0.35) + (1.6,) * (1 + MAX_PASSAGES)
 LENGTH_FLOOR = 3.0  # keeps a field with few known grams from being scaled up to a full vote
 PLAIN_BAYES = 0.07  # the vote of the unweighted ratios, which holds up best when mail drifts
-PASSAGE_HANDICAP = 0.05  # the best of several passages looks spammy by chance
+PASSAGE_HANDICAP = 0.03  # the best of several passages looks spammy by chance
 INNOCENT_BODY = 0.1  # extra weight on a body that reads as ham, whatever the headers say
 HAM_MARGIN = -0.2  # unknown mail has margin 0, which must be unsure
 PROBABILITY_SLOPE = 1.2  # 5% at a score of 0 and 95% at 5
@@ -47,7 +47,7 @@ def spam_margin(counts: Counts) -> float:
     ham, spam = max(counts.ham, 1), max(counts.spam, 1)
     imbalance = math.log(spam / ham)
     shift = 0.15 * max(imbalance - 1, 0) - 0.05 * min(max(-imbalance - 1, 0), 1.5)
-    return 0.56 + 2.5 / math.sqrt(ham) + shift
+    return 0.64 + 1.4 / math.sqrt(ham) + shift
 
 
 class _Votes(NamedTuple):

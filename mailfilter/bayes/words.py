@@ -17,8 +17,9 @@ STOP_WORDS = {
     " me my nor not of on or our s she should so some such t than that the their them then there"
     " these they this those to too until us was we were what when where which while who whom why"
     " will with would you your",
-    "chinese": "的 地 得 了 着 过 是 在 和 与 及 或 或者 而 而且 但 但是 也 都 就 又 还 把 被 从 对 向 于 为"
-    " 以 之 其 这 那 这个 那个 这些 那些 我 你 您 他 她 它 我们 你们 他们 吗 呢 吧 啊 呀 因为 所以 如果 一个",
+    "chinese": "的 地 得 了 着 过 是 在 和 与 及 或 或者 而 而且 但 但是 也 都 就 又 还 把 被"
+    " 从 对 向 于 为 以 之 其 这 那 这个 那个 这些 那些 我 你 您 他 她 它 我们 你们 他们"
+    " 吗 呢 吧 啊 呀 因为 所以 如果 一个",
     "russian": "а без бы был была были было быть в вам вас во вот все вы где да для до его ее её ей"
     " если есть еще ещё же за и из или им их к как ко когда кто ли меня мне мы на над нас не нет ни"
     " но о об он она они оно от по под при с со так также там то тоже ты у уже чем что чтобы эта"
@@ -39,7 +40,8 @@ def _segment(run: str, stop: frozenset[str]) -> Iterator[str]:
 
     # Lone characters in a row are a word that the dictionary lacks.
     for lone, words in groupby(rjieba.cut(run), lambda word: len(word) == 1 and word not in stop):
-        yield from ["".join(words)] if lone else words
+        group = list(words)
+        yield from ["".join(group)] if lone else group
 
 
 def words_of(extract: Extract, spec: ModelSpec) -> list[str]:

@@ -24,7 +24,8 @@ def _permissions(settings: Settings) -> str:
     with reading(path) as db:
         if (verdict := db.execute("pragma quick_check(1)").fetchone()[0]) != "ok":
             raise UserError(
-                f"{path} is damaged ({verdict}); restore it from a backup, or move it away and train again"
+                f"{path} is damaged ({verdict}); restore it from a backup,"
+                " or move it away and train again"
             )
     found, folder = os.stat(path), os.path.dirname(os.path.abspath(path))
     if stat.S_IMODE(found.st_mode) & 0o077:

@@ -40,7 +40,8 @@ def require_inputs(args: argparse.Namespace) -> None:
 def refuse_textbook_flags(args: argparse.Namespace) -> None:
     if any(getattr(args, name) for name in MODEL_SETTINGS[1:]):
         raise UserError(
-            "--alpha, --stop-words and --correct-spelling belong to the textbook models; add --model multinomial or --model set-of-words"
+            "--alpha, --stop-words and --correct-spelling belong to the textbook"
+            " models; add --model multinomial or --model set-of-words"
         )
 
 

@@ -128,7 +128,8 @@ def _print(method: str, results: list[Measures]) -> None:
         print("\nMost likely misfiled:")
     for source, filed_as_spam, score, subject in suspects:
         print(
-            f"  filed as {label_name(filed_as_spam):4} {score:6.1f}  {printable(source)}  {printable(subject[:60])}"
+            f"  filed as {label_name(filed_as_spam):4} {score:6.1f} "
+            f" {printable(source)}  {printable(subject[:60])}"
         )
 
 

@@ -62,7 +62,10 @@ def _clue_line(clue: Clue) -> str:
 
 
 def _lines(decision: Decision, explanation: Explanation) -> Iterator[str]:
-    yield f"{decision.verdict}, score {shown_score(decision.score)}, probability {decision.probability:.4f}\n"
+    yield (
+        f"{decision.verdict}, score {shown_score(decision.score)},"
+        f" probability {decision.probability:.4f}\n"
+    )
     yield from (f"{_points(share)}  {field}" for field, share in explanation.shares.items())
     yield f"{_points(decision.score)}  total"
     if "prior" in explanation.shares:

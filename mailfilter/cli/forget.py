@@ -38,6 +38,7 @@ def run(args: argparse.Namespace) -> int:
         forgotten = session.forget(identities)
         session.apply_and_fit()
     print(
-        f"forgot {forgotten['spam']} spam and {forgotten['ham']} ham; {len(identities) - forgotten.total()} had not been learned"
+        f"forgot {forgotten['spam']} spam and {forgotten['ham']} ham;"
+        f" {len(identities) - forgotten.total()} had not been learned"
     )
     return status

@@ -22,6 +22,7 @@ def run(args: argparse.Namespace) -> int:
         session.upkeep.fit()
         counts = LocalLedger(session.db).counts()
         print(
-            f"fitted the {session.upkeep.spec().name} model to {counts.spam} spam and {counts.ham} ham"
+            f"fitted the {session.upkeep.spec().name} model to"
+            f" {counts.spam} spam and {counts.ham} ham"
         )
     return 0

@@ -51,11 +51,11 @@ def listen(address: Address) -> socket.socket:
         _remove_stale(address.host)
         umask = os.umask(0o177)
         try:
-            return socket.create_server(address.host, family=socket.AF_UNIX, backlog=BACKLOG)  # type: ignore[arg-type]
+            return socket.create_server(address.host, family=socket.AF_UNIX, backlog=BACKLOG)
         finally:
             os.umask(umask)
     except OSError as error:
-        reason = os.strerror(error.errno) if (error.errno or 0) > 0 else cause(error)
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else cause(error)
         raise UserError(
             f"cannot listen on {address}: {reason}; free it or choose another address"
         ) from None

@@ -66,12 +66,16 @@ class Measures:
     def advice_text(self) -> str:
         if advice := self.advice():
             return (
-                f"spam_at = {advice.spam_at:g} would tag {advice.spam_tagged:.1%} of this spam and at most 0.1% of this ham;"
-                f" reject_at = {advice.reject_at:g} would reject {advice.spam_rejected:.1%} of the spam and none of the ham."
+                f"spam_at = {advice.spam_at:g} would tag {advice.spam_tagged:.1%}"
+                " of this spam and at most 0.1% of this ham;"
+                f" reject_at = {advice.reject_at:g} would reject"
+                f" {advice.spam_rejected:.1%} of the spam and none of the ham."
             )
         return (
-            f"Too little mail to advise thresholds: {len(self.ham)} ham and {len(self.spam)} spam were judged,"
-            f" and it takes {HAM_TO_ADVISE} and {SPAM_TO_ADVISE}. Keep the defaults; --folds judges every message."
+            f"Too little mail to advise thresholds: {len(self.ham)} ham"
+            f" and {len(self.spam)} spam were judged,"
+            f" and it takes {HAM_TO_ADVISE} and {SPAM_TO_ADVISE}. Keep the"
+            " defaults; --folds judges every message."
         )
 
     def suspects(self) -> list[Suspect]:

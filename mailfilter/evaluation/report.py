@@ -51,16 +51,19 @@ def _chart(
     for share, label in y_axis[1]:
         y = _HEIGHT * (1 - share)
         axes.append(
-            f'<path d="M0 {y:.1f}H{_WIDTH}" stroke="#8884"/><text x="-6" y="{y + 4:.1f}" text-anchor="end">{label}</text>'
+            f'<path d="M0 {y:.1f}H{_WIDTH}" stroke="#8884"/><text x="-6"'
+            f' y="{y + 4:.1f}" text-anchor="end">{label}</text>'
         )
     axes.append(
         f'<text x="{_WIDTH / 2}" y="{_HEIGHT + 32}" text-anchor="middle">{x_axis[0]}</text>'
     )
     axes.append(
-        f'<text transform="translate(-46 {_HEIGHT / 2}) rotate(-90)" text-anchor="middle">{y_axis[0]}</text>'
+        f'<text transform="translate(-46 {_HEIGHT / 2}) rotate(-90)"'
+        f' text-anchor="middle">{y_axis[0]}</text>'
     )
     return (
-        f'<figure><figcaption><b>{title}</b><br>{legend}</figcaption><svg role="img" aria-label="{title}"'
+        f"<figure><figcaption><b>{title}</b><br>{legend}</figcaption><svg"
+        f' role="img" aria-label="{title}"'
         f' viewBox="-60 -12 {_WIDTH + 82} {_HEIGHT + 52}">{"".join(axes)}{marks}</svg></figure>'
     )
 
@@ -84,7 +87,8 @@ def _histogram(measures: Measures) -> str:
         for place, count in group.items():
             height = _HEIGHT * share(count)
             marks.append(
-                f'<rect x="{place * width}" y="{_HEIGHT - height:.1f}" width="{width - 1}" height="{height:.1f}"'
+                f'<rect x="{place * width}" y="{_HEIGHT - height:.1f}"'
+                f' width="{width - 1}" height="{height:.1f}"'
                 f' fill="{colour}" opacity=".65"><title>{count}</title></rect>'
             )
     line = (measures.spam_at + high) / (2 * high) * _WIDTH
@@ -112,7 +116,10 @@ def _roc(results: list[Measures]) -> str:
             lost = 1 - bisect_left(measures.ham, score) / len(measures.ham)
             caught = measures.caught_at(math.nextafter(score, math.inf))
             steps.append(f"V{_HEIGHT * (1 - caught):.0f}H{_WIDTH * across(lost):.0f}")
-        marks += f'<path d="M0 {_HEIGHT}{"".join(dict.fromkeys(steps))}V0" fill="none" stroke="{colour}" stroke-width="2"/>'
+        marks += (
+            f'<path d="M0 {_HEIGHT}{"".join(dict.fromkeys(steps))}V0"'
+            f' fill="none" stroke="{colour}" stroke-width="2"/>'
+        )
         legend += _key(measures.model, colour)
     lost_ticks = [(across(n), f"{100 * n:g}%") for n in (0, 0.0001, 0.001, 0.01, 0.1, 1)]
     return _chart(

@@ -72,7 +72,8 @@ def folded(samples: list[Sample], folds: int, seed: int) -> list[Split]:
 def _fitted(spec: ModelSpec, samples: list[Sample]) -> Classifier:
     if len({sample.is_spam for sample in samples}) < 2:
         raise UserError(
-            "too little mail: the part to learn from needs both spam and ham; give more, or hold out less"
+            "too little mail: the part to learn from needs both spam"
+            " and ham; give more, or hold out less"
         )
     examples = (
         (s.example.packed, s.is_spam) for s in sorted(samples, key=lambda s: s.example.identity)

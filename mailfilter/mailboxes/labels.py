@@ -30,7 +30,8 @@ _IGNORED = (
     " bozze, inviata, posta inviata, lixeira, lixo, itens excluídos, rascunhos, itens enviados,"
     " prullenbak, verwijderde items, concepten, verzonden, verzonden items, papperskorg, utkast,"
     " skickat, kosz, wysłane, koš, корзина, удаленные, черновики, отправленные, 已删除, 已删除邮件,"
-    " 废件箱, 垃圾桶, 草稿, 草稿箱, 已发送, 已发送邮件, ゴミ箱, ごみ箱, 下書き, 送信済み, 휴지통, 보낸편지함"
+    " 废件箱, 垃圾桶, 草稿, 草稿箱, 已发送, 已发送邮件, ゴミ箱,"
+    " ごみ箱, 下書き, 送信済み, 휴지통, 보낸편지함"
 )
 _SUFFIXES = re.compile(r"(?i)(?:\.(?:mbox|mbx|sbd|gz|bz2|xz|zst))+$")
 _MARK_FIELD = re.compile(

@@ -17,7 +17,8 @@ _SUBJECT = re.compile(rb"(?im)^subject[ \t]*:[ \t]?")
 # Every tag of this form is dropped before scoring, whichever filter or setting added it.
 _VERDICT_WORD = r"(?:spam|junk|bulk|uce|suspect|suspicious|спам|垃圾邮件)"
 SUBJECT_TAG = re.compile(
-    rf"(?i)(?:[\[{{(<]|\*{{1,8}})(?:[\w ?!*-]{{0,20}}[ *-])?{_VERDICT_WORD}(?:[ ?!*:(-][\w ?!*:.(-]{{0,20}}?)?"
+    rf"(?i)(?:[\[{{(<]|\*{{1,8}})(?:[\w ?!*-]{{0,20}}[ *-])?{_VERDICT_WORD}"
+    r"(?:[ ?!*:(-][\w ?!*:.(-]{0,20}?)?"
     rf"(?:[\]}})>]{{1,2}}|\*{{1,8}}+)|{_VERDICT_WORD}:"
 )
 

@@ -29,10 +29,11 @@ _COLOUR = re.compile(rf"""(?<![\w-])color\s*[:=][\s"']*+({_WHITE})?""")
 _BACKDROP = re.compile(rf"""(?:bgcolor|background(?:-color|-image)?)\s*[:=][\s"']*+(?!{_WHITE})""")
 _SELECTORS = re.compile(r"""\s(?:class|id)\s*=\s*(?:["']([^"']*+)|([\w-]+))""")
 _LONG_NUMBER = re.compile(r"&#(?=\d{9})0*(\d{1,8})\d*")
-_BLOCKS = frozenset(
-    ["address", "article", "blockquote", "body", "br", "center", "dd", "div", "dl", "dt", "footer", "form", "h1", "h2", "h3", "h4", "h5", "h6", "header", "hr", "img", "li", "ol", "option", "p", "pre", "section", "table", "td", "th", "tr", "ul"]
+_BLOCKS = re.compile(
+    "address|article|blockquote|body|br|center|d[dlt]|div|footer|form|h[1-6r]|header|img|li|[ou]l"
+    "|option|p|pre|section|table|t[dhr]"
 )
-_EMPTY = frozenset(["area", "base", "br", "col", "hr", "img", "input", "link", "meta", "source", "wbr"])
+_EMPTY = re.compile("area|base|br|col|hr|img|input|link|meta|source|wbr|style|")
 _MAX_CACHED_TAG = 400
 
 
@@ -60,7 +61,7 @@ def _read_tag(source: str) -> _Tag:
     hidden = backdrop = False
     tiny = white = None
     selectors: tuple[str, ...] = ()
-    if " " in source.replace("\n", " ") and name and name not in _EMPTY and name != "style":
+    if len(source) > len(name) + 2 and not _EMPTY.fullmatch(name):
         hidden = bool(_HIDDEN.search(source))
         if (size := _FONT_SIZE.search(source)) and size[1]:
             tiny = float(size[1]) <= (2 if size[2] else 0.1)
@@ -72,7 +73,7 @@ def _read_tag(source: str) -> _Tag:
         if "class" in source or "id" in source:
             selectors = tuple(" ".join(a + b for a, b in _SELECTORS.findall(source)).split())
     styled = hidden or backdrop or tiny is not None or white is not None
-    gap = " " if name in _BLOCKS else ""
+    gap = " " if _BLOCKS.fullmatch(name) else ""
     return _Tag(name, source[0] == "/", gap, hidden, tiny, white, backdrop, selectors, styled)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from mailfilter.bayes.model import Counts
 from mailfilter.store.database import Connection, transaction
@@ -36,7 +36,7 @@ class Ledger(Protocol):
     def remove(self, identities: Collection[bytes]) -> None: ...
 
 
-def select_in(db: Connection, query: str, values: Iterable[object]) -> Iterator[tuple]:  # type: ignore[type-arg]
+def select_in(db: Connection, query: str, values: Iterable[object]) -> Iterator[Any]:
     """Run a query that ends in `in`, over any number of values."""
     listed = list(values)
     for start in range(0, len(listed), _BATCH):
@@ -85,7 +85,7 @@ class LocalLedger:
 
     def find(self, identity: bytes) -> Entry | None:
         row = self._db.execute("select * from ledger where identity = ?", (identity,)).fetchone()
-        return row and Entry(row[0], bool(row[1]), *row[2:])  # type: ignore[no-any-return]
+        return Entry(row[0], bool(row[1]), *row[2:]) if row else None
 
     def entries(self) -> Iterator[Entry]:
         """In order of identity: a shuffle that is the same on every host."""

@@ -29,7 +29,8 @@ def create_tables(db: Database) -> None:
             update totals set messages = messages + 1 where is_spam = new.is_spam;
             insert into changes (identity, now) values (new.identity, new.is_spam); end""",
         """create trigger relabelled after update of is_spam on ledger begin
-            update totals set messages = messages - (is_spam = old.is_spam) + (is_spam = new.is_spam);
+            update totals
+            set messages = messages - (is_spam = old.is_spam) + (is_spam = new.is_spam);
             insert into changes (identity, was, now)
             values (new.identity, old.is_spam, new.is_spam); end""",
         """create trigger removed after delete on ledger begin

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mailfilter.bayes.model import Counts, ModelSpec
 from mailfilter.store.database import Connection, get_meta, set_meta
@@ -29,7 +29,7 @@ class Change(NamedTuple):
     packed: bytes
 
 
-def spec_from_json(values: list) -> ModelSpec:  # type: ignore[type-arg]
+def spec_from_json(values: list[Any]) -> ModelSpec:
     spec = ModelSpec(*values)
     return spec if spec.stop_words is None else spec._replace(stop_words=tuple(spec.stop_words))
 

@@ -90,7 +90,10 @@ class SharedLedger:
             yield
 
     def labels(self, identities: Collection[bytes]) -> dict[bytes, bool]:
-        query = "select identity, is_spam from mailfilter_ledger where identity = any(%s) and is_spam is not null"
+        query = (
+            "select identity, is_spam from mailfilter_ledger where"
+            " identity = any(%s) and is_spam is not null"
+        )
         return dict(self._rows(query, list(identities)))
 
     def counts(self) -> Counts:
@@ -98,13 +101,18 @@ class SharedLedger:
         return Counts(totals.get(False, 0), totals.get(True, 0))
 
     def oldest(self, is_spam: bool, count: int) -> list[tuple[int, bytes]]:
-        query = "select dated, identity from mailfilter_ledger where is_spam = %s order by 1, 2 limit %s"
+        query = (
+            "select dated, identity from mailfilter_ledger where"
+            " is_spam = %s order by 1, 2 limit %s"
+        )
         return self._rows(query, is_spam, count)
 
     def add(self, entries: Collection[Entry]) -> None:
         self._link.cursor().executemany(
-            "insert into mailfilter_ledger values (%s, %s, %s, %s) on conflict (identity) do update set"
-            " is_spam = excluded.is_spam, dated = excluded.dated, extract = excluded.extract, seq = excluded.seq",
+            "insert into mailfilter_ledger values (%s, %s, %s, %s) on"
+            " conflict (identity) do update set"
+            " is_spam = excluded.is_spam, dated = excluded.dated, extract"
+            " = excluded.extract, seq = excluded.seq",
             entries,
         )
 
@@ -116,20 +124,28 @@ class SharedLedger:
 
     def remove(self, identities: Collection[bytes]) -> None:
         self._link.execute(
-            f"update mailfilter_ledger set is_spam = null, extract = null, {_TOUCH} where identity = any(%s)",
+            "update mailfilter_ledger set is_spam = null, extract ="
+            f" null, {_TOUCH} where identity = any(%s)",
             (list(identities),),
         )
         self._link.execute(
-            """with purged as (delete from mailfilter_ledger where is_spam is null and seq <= %s returning seq)
+            """with purged as (
+                delete from mailfilter_ledger where is_spam is null and seq <= %s returning seq)
             update mailfilter_meta set purged = greatest(purged, (select max(seq) from purged))""",
             (self.position().last - TOMBSTONES_KEPT,),
         )
 
     def position(self) -> Position:
-        query = "select ledger_id, purged, (select coalesce(max(seq), 0) from mailfilter_ledger) from mailfilter_meta"
+        query = (
+            "select ledger_id, purged, (select coalesce(max(seq), 0) from"
+            " mailfilter_ledger) from mailfilter_meta"
+        )
         return Position(*self._rows(query)[0])
 
     def changes(self, after: int, limit: int) -> list[tuple[int, bytes, bool | None, int, bytes]]:
         """(seq, identity, is_spam, dated, extract); is_spam is None for a removed message."""
-        query = "select seq, identity, is_spam, dated, extract from mailfilter_ledger where seq > %s order by seq limit %s"
+        query = (
+            "select seq, identity, is_spam, dated, extract from"
+            " mailfilter_ledger where seq > %s order by seq limit %s"
+        )
         return self._rows(query, after, limit)

@@ -55,7 +55,7 @@ class _Spool(Sequence[Features]):
 
 def _packed_features(labelled: Labelled) -> tuple[tuple[bytes, int], bool]:
     packed, is_spam = labelled
-    return _Spool.pack(learned_features(Extract.unpack(packed), is_spam)), is_spam
+    return _Spool.pack(learned_features(Extract.unpack(packed))), is_spam
 
 
 def fit_default(examples: Iterable[Labelled], scratch: str | None = None) -> NgramModel:

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mailfilter.bayes.model import DEFAULT_MODEL, ModelSpec
 from mailfilter.bayes.words import STOP_WORDS
@@ -42,7 +42,7 @@ def _stop_words(choice: str) -> tuple[str, ...]:
 def chosen_spec(settings: Settings, remembered: ModelSpec) -> ModelSpec:
     """What the settings leave unsaid stays as the database remembers it."""
     stop_words = None if settings.stop_words is None else _stop_words(settings.stop_words)
-    options = {
+    options: dict[str, Any] = {
         "alpha": settings.alpha,
         "stop_words": stop_words,
         "correct_spelling": settings.correct_spelling,
@@ -52,7 +52,7 @@ def chosen_spec(settings: Settings, remembered: ModelSpec) -> ModelSpec:
         return ModelSpec()
     return remembered._replace(
         name=name, **{key: value for key, value in options.items() if value is not None}
-    )  # type: ignore[arg-type]
+    )
 
 
 def connect_shared(url: str) -> "AbstractContextManager[SharedLedger]":
@@ -116,7 +116,8 @@ def open_session(
     ):
         if not (shared or copy_suffices) and follows_shared_ledger(db):
             raise UserError(
-                f"{settings.db} follows a shared ledger; give --ledger, or export it and import into a new --db"
+                f"{settings.db} follows a shared ledger; give --ledger, or"
+                " export it and import into a new --db"
             )
         if shared and not importing:
             refuse_to_lose_examples(db, shared)

@@ -26,7 +26,10 @@ class Outcome:
         return bool(self.learned or self.relabelled or self.expired)
 
     def summary(self) -> str:
-        text = f"learned {self.learned['spam']} spam and {self.learned['ham']} ham, relabelled {self.relabelled}"
+        text = (
+            f"learned {self.learned['spam']} spam and"
+            f" {self.learned['ham']} ham, relabelled {self.relabelled}"
+        )
         expired = f", expired {self.expired}" if self.expired else ""
         return f"{text}{expired}, skipped {self.skipped.total() + len(self.not_mail)}"
 

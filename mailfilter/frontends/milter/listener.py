@@ -26,7 +26,7 @@ async def serve(
     settings = service.settings
     dialogue, pace = Dialogue(settings.max_message_bytes), Pace(settings)
     while chunk := await pace.read(reader):
-        replies = []
+        replies: list[bytes] = []
         for event in dialogue.feed(chunk):
             if event is None:
                 writer.write(b"".join(replies))

@@ -73,7 +73,8 @@ def received_field(helo: str, address: str, hostname: str, protocol: str) -> byt
     literal = f" ([{'IPv6:' if ':' in address else ''}{_token(address)}])" if address else ""
     return (
         f"Received: from {_token(helo)}{literal}\r\n"
-        f"\tby {_token(hostname)} {OUR_RECEIVED_MARK} with {protocol};\r\n\t{formatdate(localtime=True)}\r\n"
+        f"\tby {_token(hostname)} {OUR_RECEIVED_MARK} with"
+        f" {protocol};\r\n\t{formatdate(localtime=True)}\r\n"
     ).encode()
 
 

@@ -115,9 +115,7 @@ class NextHop:
                 await client.login(settings.relay_user, self._password)
         except BaseException as error:
             client.close()
-            if isinstance(
-                error, aiosmtplib.SMTPAuthenticationError
-            ):  # its text may echo the password
+            if isinstance(error, aiosmtplib.SMTPAuthenticationError):  # may echo the password
                 raise RelayError(
                     f"AUTH as {settings.relay_user} was refused with {error.code}"
                 ) from None

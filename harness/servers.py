@@ -1,0 +1,236 @@
+"""Private instances of real mail programs, set up from the snippets in config/."""
+
+import glob
+import os
+import pwd
+import shutil
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.programs import PROJECT, free_port, is_listening, wait_until
+
+SEARCH_PATH = os.pathsep.join(
+    (
+        os.environ["PATH"],
+        "/usr/sbin",
+        str(PROJECT / "build/exim/usr/sbin"),
+        *glob.glob("/usr/lib/postgresql/*/bin"),
+    )
+)
+NOBODY = pwd.getpwnam("nobody")
+
+
+def find(program):
+    return shutil.which(program, path=SEARCH_PATH)
+
+
+def run(program, *arguments, stdin=b"", **options):
+    done = subprocess.run(
+        [find(program), *map(str, arguments)],
+        input=stdin,
+        capture_output=True,
+        timeout=120,
+        **options,
+    )
+    assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
+    return done.stdout
+
+
+def snippet(name, replacements=None):
+    text = (PROJECT / "config" / name).read_text()
+    for old, new in (replacements or {}).items():
+        text = text.replace(old, str(new))
+    return text
+
+
+def give_to_nobody(folder):
+    for path in (folder, *folder.rglob("*")):
+        os.chown(path, NOBODY.pw_uid, NOBODY.pw_gid)
+
+
+class Postfix(NamedTuple):
+    port: int
+    root: Path
+
+    @property
+    def log(self):
+        return (self.root / "log").read_text()
+
+    def delivered(self):
+        return [path.read_bytes() for path in sorted((self.root / "mail/box/new").glob("*"))]
+
+    def flush(self):
+        run("postqueue", "-c", self.root / "etc", "-f")
+
+
+_POSTFIX_SERVICES = """
+cleanup unix n - n - 0 cleanup
+qmgr unix n - n 300 1 qmgr
+rewrite unix - - n - - trivial-rewrite
+bounce unix - - n - 0 bounce
+defer unix - - n - 0 bounce
+trace unix - - n - 0 bounce
+flush unix n - n 1000? 0 flush
+showq unix n - n - - showq
+proxymap unix - - n - - proxymap
+error unix - - n - - error
+retry unix - - n - - error
+virtual unix - n n - - virtual
+anvil unix - - n - 1 anvil
+scache unix - - n - 1 scache
+postlog unix-dgram n - n - 1 postlogd
+"""
+
+
+@contextmanager
+def postfix(root, arrangement, filter_port, reinject_port):
+    port = free_port()
+    for folder in ("etc", "queue", "mail"):
+        (root / folder).mkdir()
+    give_to_nobody(root / "mail")
+    ports = {"10025": filter_port, "10027": filter_port, "10026": reinject_port}
+    ports = {f":{old}": f":{new}" for old, new in ports.items()} | {
+        "\nsmtp inet": f"\n127.0.0.1:{port} inet"
+    }
+    main = f"""compatibility_level = 3.6
+queue_directory = {root}/queue
+data_directory = {root}/data
+maillog_file = {root}/log
+maillog_file_prefixes = {root}
+myhostname = mx.example.com
+mydestination =
+inet_interfaces = 127.0.0.1
+inet_protocols = ipv4
+mynetworks = 127.0.0.1
+smtpd_peername_lookup = no
+smtp_dns_support_level = disabled
+default_transport = error
+relay_transport = error
+alias_maps =
+alias_database =
+virtual_mailbox_domains = example.com
+virtual_mailbox_base = {root}/mail
+virtual_mailbox_maps = inline:{{user@example.com=box/}}
+virtual_uid_maps = static:{NOBODY.pw_uid}
+virtual_gid_maps = static:{NOBODY.pw_gid}
+"""
+    if arrangement == "milter":
+        main += snippet("postfix/milter.main.cf", ports)
+        master = f"127.0.0.1:{port} inet n - n - - smtpd\n"
+    else:
+        master = snippet(f"postfix/{arrangement}.master.cf", ports) + snippet(
+            "postfix/reinject.master.cf", ports
+        )
+    for name, text in (("main.cf", main), ("master.cf", master + _POSTFIX_SERVICES)):
+        (root / "etc" / name).write_text(text)
+        os.utime(root / "etc" / name, (1e9, 1e9))  # Postfix waits for a fresh file to settle
+    run("postfix", "-c", root / "etc", "start")
+    try:
+        wait_until(lambda: is_listening(port))
+        yield Postfix(port, root)
+    finally:
+        run("postfix", "-c", root / "etc", "abort")
+
+
+def dovecot_config(root, port, extra=""):
+    (root / "home").mkdir(exist_ok=True)
+    give_to_nobody(root / "home")
+    (root / "dovecot.conf").write_text(f"""
+base_dir = {root}/run
+state_dir = {root}/state
+log_path = {root}/dovecot.log
+protocols = imap
+listen = 127.0.0.1
+ssl = no
+disable_plaintext_auth = no
+mail_location = maildir:~/Maildir
+postmaster_address = postmaster@example.com
+passdb {{
+  driver = static
+  args = password=secret
+}}
+userdb {{
+  driver = static
+  args = uid={NOBODY.pw_uid} gid={NOBODY.pw_gid} home={root}/home
+}}
+service imap-login {{
+  chroot =
+  inet_listener imap {{
+    port = {port}
+  }}
+}}
+service anvil {{
+  chroot =
+}}
+{extra}
+""")
+    return root / "dovecot.conf"
+
+
+@contextmanager
+def dovecot(root, extra=""):
+    """Yields its IMAP port. The account is root/home/Maildir, and its password is "secret"."""
+    port = free_port()
+    with subprocess.Popen(
+        [find("dovecot"), "-F", "-c", dovecot_config(root, port, extra)]
+    ) as server:
+        try:
+            wait_until(lambda: is_listening(port))
+            yield port
+        finally:
+            server.terminate()
+
+
+class Postgres:
+    password = "s3cret-word"
+
+    def __init__(self, root):
+        self._root, self._port = root, free_port()
+        self._user = {"user": "nobody", "cwd": root} if os.geteuid() == 0 else {}
+        self.url = f"postgresql://filter:{self.password}@127.0.0.1:{self._port}/postgres"
+        root.mkdir()
+        (root / "password").write_text(self.password)
+        if self._user:
+            give_to_nobody(root)
+        run(
+            "initdb",
+            "-D",
+            root / "data",
+            "-U",
+            "filter",
+            "--pwfile",
+            root / "password",
+            "-A",
+            "scram-sha-256",
+            "--no-sync",
+            "--no-locale",
+            **self._user,
+        )
+
+    def start(self):
+        options = f"-p {self._port} -h 127.0.0.1 -k {self._root}"
+        run(
+            "pg_ctl",
+            "-D",
+            self._root / "data",
+            "-o",
+            options,
+            "-l",
+            self._root / "log",
+            "-w",
+            "start",
+            **self._user,
+        )
+        return self
+
+    def stop(self):
+        if is_listening(self._port):
+            run("pg_ctl", "-D", self._root / "data", "-m", "fast", "-w", "stop", **self._user)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()

@@ -1,0 +1,92 @@
+import base64
+import json
+import resource
+import subprocess
+
+import pytest
+
+from harness import odd_mail, synthetic
+from harness.clients import without_our_headers
+from harness.disguises import DISGUISES
+from harness.programs import ENVIRONMENT, MAILFILTER, classify, mailfilter
+from mailfilter.config import Settings
+from mailfilter.engine import Engine
+
+
+@pytest.fixture(scope="module")
+def engine(model):
+    return Engine(Settings(db=str(model)))
+
+
+def test_unseen_mail_is_sorted(engine):
+    verdicts = [
+        {engine.decide(make(n)).verdict for n in range(9000, 9050)}
+        for make in (synthetic.ham, synthetic.spam)
+    ]
+    assert verdicts == [{"ham"}, {"spam"}]
+
+
+@pytest.mark.parametrize("disguise", DISGUISES)
+def test_a_disguise_does_not_rescue_spam(engine, disguise):
+    for number in range(9000, 9020):
+        pitch, filler = (
+            synthetic.sentences(True, number, 14),
+            synthetic.sentences(False, number, 50),
+        )
+        raw = synthetic.header(True, number).encode() + DISGUISES[disguise](pitch, filler)
+        assert engine.decide(raw).verdict == "spam"
+
+
+def test_unknown_mail_is_unsure(engine):
+    assert engine.decide("Subject: γεια\n\nκαλημέρα σε όλους".encode()).verdict == "unsure"
+
+
+def test_innocent_text_under_spam_headers_is_not_spam(engine):
+    raw = f"{synthetic.header(True, 9000)}\n{synthetic.sentences(False, 9000, 8)}"
+    assert engine.decide(raw.encode()).verdict != "spam"
+
+
+def test_one_class_alone_calls_nothing_spam(sample, db):
+    mailfilter("train", "--db", db, "--spam", sample / "spam")
+    assert {row["verdict"] for row in classify(db, sample)} == {"unsure"}
+
+
+@pytest.mark.parametrize("name", odd_mail.HIDING_A_PITCH)
+def test_size_and_malformation_do_not_hide_a_pitch(engine, name):
+    assert engine.decide(odd_mail.HIDING_A_PITCH[name]()).verdict == "spam"
+
+
+@pytest.mark.parametrize("name", odd_mail.COSTLY)
+def test_odd_mail_is_scored_and_intact_under_a_cap_on_memory_and_time(model, name):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (600 << 20, 600 << 20))
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+
+    raw = odd_mail.COSTLY[name]()
+    command = [MAILFILTER, "filter", "--db", model]
+    done = subprocess.run(command, input=raw, capture_output=True, preexec_fn=cap, env=ENVIRONMENT)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert done.stdout.startswith((b"X-Spam-Score", b"X-Spam-Flag"))
+    intact = without_our_headers(done.stdout) == raw
+    assert intact
+
+
+@pytest.mark.parametrize(
+    "raw", [synthetic.spam(), synthetic.ham() + synthetic.sentences(True, 1, 40).encode()]
+)
+def test_explain_adds_up(model, raw):
+    found = json.loads(mailfilter("explain", "--db", model, "--json", stdin=raw).stdout)
+    assert found["score"] == classify(model, stdin=raw)[0]["score"]
+    assert sum(found["shares"].values()) == pytest.approx(found["score"])
+    subject = sum(clue["share"] for clue in found["clues"] if clue["field"] == "subject")
+    assert subject == pytest.approx(found["shares"]["subject"], abs=0.1)
+    assert any(clue["text"].startswith("X-Mailer") for clue in found["clues"])
+
+
+def test_explain_shows_no_terminal_escape_from_mail(model):
+    subject = base64.b64encode(b"\x1b[2Jviagra\x1b]0;x\x07")
+    shown = mailfilter(
+        "explain", "--db", model, stdin=b"Subject: =?utf-8?b?%b?=\n\nx" % subject
+    ).stdout
+    assert b"viagra" in shown
+    assert b"\x1b" not in shown

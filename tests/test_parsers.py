@@ -1,0 +1,75 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness import properties, synthetic
+from harness.clients import crlf
+from mailfilter.frontends.smtp.codec import DataReader, framed
+from mailfilter.mailboxes.mbox import split_mbox
+from mailfilter.message.edit import Edits, apply_edits
+
+mail_like = st.lists(
+    st.sampled_from(properties.FRAGMENTS) | st.binary(max_size=6), max_size=30
+).map(b"".join)
+SCORE = Edits((("X-Spam-Score", "1.0"),))
+
+
+@pytest.mark.parametrize("parser", properties.PARSERS)
+@settings(max_examples=500)
+@given(data=mail_like | st.binary())
+def test_any_bytes(parser, data):
+    properties.PARSERS[parser](data)
+
+
+@pytest.mark.parametrize(
+    ("raw", "edited"),
+    [
+        (b"A: 1\r\n\r\nx", b"X-Spam-Score: 1.0\r\nA: 1\r\n\r\nx"),
+        (b"From a Mon\nA: 1\n\n", b"From a Mon\nX-Spam-Score: 1.0\nA: 1\n\n"),
+        (b"From : a\n\n", b"X-Spam-Score: 1.0\nFrom : a\n\n"),
+        (
+            b"x-spam-FLAG : NO\n more\nA: 1\n\nX-Spam-Flag: kept",
+            b"X-Spam-Score: 1.0\nA: 1\n\nX-Spam-Flag: kept",
+        ),
+        (
+            b"broken\nX-Spam-Level: *\nX-Spam-Other: 1\n",
+            b"X-Spam-Score: 1.0\nbroken\nX-Spam-Other: 1\n",
+        ),
+    ],
+)
+def test_header_edits(raw, edited):
+    assert apply_edits(raw, SCORE) == edited
+
+
+@given(
+    st.lists(st.sampled_from([b"\r", b"\n", b"\r\n", b".", b"a"]), max_size=14).map(b"".join),
+    st.integers(1, 5),
+)
+@settings(max_examples=500)
+def test_no_next_hop_can_find_an_early_end_of_data(text, step):
+    sent = (b"\r\n" + text + b"\r\n").replace(b"\r\n.", b"\r\n..")[2:] + b".\r\n"
+    reader = DataReader(100)
+    *early, last = [reader.feed(sent[n : n + step]) for n in range(0, len(sent), step)]
+    assert (set(early) - {None}, last) == (set(), b"")
+    message = reader.message()
+    assert message.replace(b"\r", b"").replace(b"\n", b"") == text.replace(b"\r", b"").replace(
+        b"\n", b""
+    )
+    lax_lines = framed(b"Received: x\r\n", message).splitlines()
+    assert lax_lines.index(b".") == len(lax_lines) - 1
+
+
+@pytest.mark.parametrize("convert", [bytes, crlf])
+@pytest.mark.parametrize("step", [1, 7, 10_000])
+def test_mbox_splits_only_at_separators(convert, step):
+    first = convert(
+        b"From a@b Mon Jan  1 00:00:00 2024\n"
+        + synthetic.ham()
+        + b"\nFrom here on\nNote: prose\n\n"
+    )
+    second = convert(b"From \n" + synthetic.spam())
+    both = first + second
+    assert list(split_mbox((both[n : n + step] for n in range(0, len(both), step)), 5000)) == [
+        first,
+        second,
+    ]

@@ -1,0 +1,96 @@
+import base64
+from contextlib import ExitStack
+
+import dkim
+import pytest
+from cryptography.hazmat.primitives import serialization as keys
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from harness import servers
+from harness.clients import crlf, send_mail
+from harness.programs import Daemon, free_port, wait_until
+from harness.synthetic import ham, spam
+
+pytestmark = pytest.mark.needs("root", "postfix")
+CLIENT = "127.0.0.9"
+KEY = rsa.generate_private_key(65537, 2048)
+
+
+def signed(raw):
+    private = KEY.private_bytes(
+        keys.Encoding.PEM, keys.PrivateFormat.TraditionalOpenSSL, keys.NoEncryption()
+    )
+    return dkim.sign(
+        crlf(raw), b"s", b"example.org", private, canonicalize=(b"simple", b"simple")
+    ) + crlf(raw)
+
+
+def verifies(raw):
+    public = KEY.public_key().public_bytes(
+        keys.Encoding.DER, keys.PublicFormat.SubjectPublicKeyInfo
+    )
+    return dkim.verify(raw, dnsfunc=lambda *_, **__: b"v=DKIM1; p=" + base64.b64encode(public))
+
+
+@pytest.fixture
+def start(model, open_folder):
+    with ExitStack() as stack:
+
+        def both(arrangement, *flags):
+            listener, reinject = "milter" if arrangement == "milter" else "smtp", free_port()
+            daemon = stack.enter_context(
+                Daemon(model, "--relay", reinject, *flags, listeners=[listener])
+            )
+            return daemon, stack.enter_context(
+                servers.postfix(open_folder, arrangement, daemon.ports[listener], reinject)
+            )
+
+        yield both
+
+
+def arrival(postfix, number):
+    return wait_until(lambda: [raw for raw in postfix.delivered() if b"<%d." % number in raw])[0]
+
+
+@pytest.mark.parametrize("arrangement", ["milter", "before-queue", "after-queue"])
+def test_postfix(start, arrangement):
+    daemon, postfix = start(arrangement, "--subject-tag", "[SPAM]")
+    forged = b"X-Spam-Flag: YES\r\nX-Spam-Score: 99\r\nx-spam-flag: YES\r\n"
+    odd = ham(1) + b".dot  \n\xe9\n" + b"x" * 1500 + b"\n"
+    assert send_mail(
+        postfix.port, forged + signed(odd), CLIENT, sender="<a@example.org> RET=HDRS BODY=8BITMIME"
+    ).startswith("250")
+    delivered = arrival(postfix, 1)
+    assert verifies(delivered)
+    assert (
+        b"x-spam-flag" in delivered.lower(),
+        delivered.count(b"X-Spam-Score"),
+        b"X-Spam-Status: No, score=-" in delivered,
+    ) == (False, 1, True)
+    assert f"{'' if arrangement == 'milter' else 'orig_'}client=unknown[{CLIENT}]" in postfix.log
+
+    send_mail(postfix.port, spam(2), CLIENT)
+    assert b"\nX-Spam-Flag: YES\n" in arrival(postfix, 2)
+    assert b"\nSubject: [SPAM] " in arrival(postfix, 2)
+
+    daemon.stop()
+    reply = send_mail(postfix.port, ham(3), CLIENT)
+    if arrangement == "after-queue":
+        wait_until(lambda: "status=deferred" in postfix.log)
+    assert (reply[0], len(postfix.delivered())) == ("2" if arrangement == "after-queue" else "4", 2)
+    daemon.start()
+    postfix.flush() if arrangement == "after-queue" else send_mail(postfix.port, ham(3), CLIENT)
+    assert b"X-Spam-Status: No" in arrival(postfix, 3)
+
+
+@pytest.mark.parametrize("arrangement", ["milter", "before-queue"])
+def test_a_rejection_reaches_the_sender(start, arrangement):
+    _, postfix = start(arrangement, "--reject-at", 5)
+    assert send_mail(postfix.port, spam(), CLIENT).startswith("550 5.7.1")
+
+
+def test_quarantine_holds_the_message(start):
+    _, postfix = start("milter", "--quarantine-at", 5)
+    assert send_mail(postfix.port, spam(), CLIENT).startswith("250")
+    wait_until(lambda: any(path.is_file() for path in (postfix.root / "queue/hold").rglob("*")))
+    assert not postfix.delivered()
