@@ -1,4 +1,4 @@
-"""Ways to disguise a pitch. Each takes it and some innocent text, and gives MIME fields and a body."""
+"""Ways to disguise a pitch. Each turns it and some innocent text into MIME fields and a body."""
 
 import base64
 from html import escape

@@ -28,7 +28,8 @@ def _commands():
         example = re.sub(r"example:\s+", "", parser.epilog)
         sections.append(
             "\n##"
-            f" {name}\n\n`{f'mailfilter {name} [FLAGS] {usage}'.strip()}`\n\n{parser.description.strip()}\n\n```sh\n{example}\n```\n\n"
+            f" {name}\n\n`{f'mailfilter {name} [FLAGS] {usage}'.strip()}`\n\n"
+            f"{parser.description.strip()}\n\n```sh\n{example}\n```\n\n"
             + ("| Argument | Meaning |\n|---|---|\n" + "".join(rows) + "\n" if rows else "")
             + f"Settings: {shared}.\n"
         )

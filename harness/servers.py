@@ -66,6 +66,7 @@ class Postfix(NamedTuple):
 
 
 _POSTFIX_SERVICES = """
+pickup unix n - n 60 1 pickup
 cleanup unix n - n - 0 cleanup
 qmgr unix n - n 300 1 qmgr
 rewrite unix - - n - - trivial-rewrite

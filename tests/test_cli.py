@@ -32,7 +32,8 @@ BREAKAGES = {
 
 def test_filter_adds_spamassassins_headers(model):
     tagged = mailfilter("filter", "--db", model, stdin=crlf(b"X-Spam-Flag: NO\n" + spam())).stdout
-    form = rb"X-Spam-Flag: YES\r\nX-Spam-Score: (\d+)(\.\d)\r\nX-Spam-Level: (\*+)\r\nX-Spam-Status: Yes, score=\1\2 required=5.0 "
+    form = rb"X-Spam-Flag: YES\r\nX-Spam-Score: (\d+)(\.\d)\r\nX-Spam-Level: (\*+)\r\n"
+    form += rb"X-Spam-Status: Yes, score=\1\2 required=5.0 "
     assert len(re.match(form, tagged)[3]) == int(header_score(tagged))
     assert without_our_headers(tagged) == crlf(spam())
     assert (

@@ -95,6 +95,8 @@ def test_spamd_refuses_clearly(model):
         assert (
             " 65 " in spamd(port, zlib.compress(bytes(50 << 20)), options="Compress: zlib\r\n")[0]
         )
+        # Debian's spamc is built without zlib.
+        assert "Spam: True" in spamd(port, zlib.compress(spam()), options="Compress: zlib\r\n")[0]
         assert "Content-length" not in spamd(port, spam(), "REPORT", version="1.2")[0]
 
 

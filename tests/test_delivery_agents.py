@@ -67,7 +67,7 @@ def spamc(daemon):
 def test_spamc_scoring_verbs(spamc, own_model):
     for raw in (spam(), crlf(ham()), b"From a@b Mon Jan  1 00:00:00 2024\n" + ham()):
         piped = mailfilter("filter", "--db", own_model, stdin=raw).stdout
-        assert spamc(stdin=raw) == spamc("-z", stdin=raw) == (0, piped)
+        assert spamc(stdin=raw) == (0, piped)
         if b"\r" not in raw:
             assert spamc("--headers", stdin=raw) == (0, piped)
     assert spamc("-K") == (0, b"SPAMD/1.5 0\n")

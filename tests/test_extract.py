@@ -86,6 +86,16 @@ def test_only_visible_html_is_read(html, text):
         ),
         (part("message/rfc822", part("text/plain", b"inner")), "inner"),
         (
+            part(
+                "message/rfc822",
+                base64.b64encode(part("text/html", b"<p>inner")),
+                "Content-Transfer-Encoding: base64\n",
+            ),
+            "inner",
+        ),
+        (part("multipart/digest; boundary=b", b"--b\n\nFrom: a\n\ninner\n--b--"), "inner"),
+        (part("multipart/mixed" + "; a=b" * 50 + "; boundary=b", b"--b\n\ninner\n--b--"), "inner"),
+        (
             part("text/plain", "已经解码".encode(), "Content-Transfer-Encoding: base64\n"),
             "已经解码",
         ),

@@ -4,6 +4,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from mailfilter.message.charsets import decode
@@ -15,7 +16,7 @@ from mailfilter.message.fields import (
     unescape_from_lines,
 )
 from mailfilter.message.markup import read_html
-from mailfilter.message.mime import Part, ends, leaves, transfer_decode
+from mailfilter.message.mime import MESSAGE_TYPES, Part, ends, leaves, transfer_decode
 
 TEXT_HEAD, TEXT_TAIL = 3000, 1000  # characters kept; the tail finds a pitch behind filler
 MAX_FIELD_CHARACTERS = 5000
@@ -24,6 +25,7 @@ MAX_LINK_HOSTS = 20
 MAX_TEXT_BYTES = 600_000  # decoded in all, shared among the parts
 MAX_TEXT_PARTS = 40
 
+_READ_AS_TEXT = ("text/", "multipart/", *MESSAGE_TYPES)
 _ALWAYS_KEPT = frozenset(("subject", "from", "to", "reply-to", "date", "message-id"))
 _LINK_HOST = re.compile(r"://([^\s\"'<>/?#\\]{1,80})")
 _HTML_START = re.compile(r"(?i)<(?:html|body)[\s>]")
@@ -82,11 +84,20 @@ def _bounded_fields(fields: list[Field]) -> Iterator[Field]:
 
 def part_text(mail: bytes, part: Part, limit: int = MAX_TEXT_BYTES) -> str:
     data = unescape_from_lines(ends(mail, limit, part.start, part.end).rstrip(b"\n"))
-    return decode(transfer_decode(data, part.fields.encoding), part.fields.charset, mail[:8000])
+    data = transfer_decode(data, part.fields.encoding)
+    if part.fields.content_type in MESSAGE_TYPES:  # encoded whole, so `leaves` could not enter it
+        inner = normalise(data)
+        parts = [
+            p
+            for p in islice(leaves(inner), MAX_TEXT_PARTS)
+            if p.fields.content_type not in MESSAGE_TYPES
+        ]
+        return " ".join(_read_parts(inner, parts)[0])
+    return decode(data, part.fields.charset, mail[:8000])
 
 
 def _is_text(part: Part) -> bool:
-    return part.end > part.start and part.fields.content_type.startswith(("text/", "multipart/"))
+    return part.end > part.start and part.fields.content_type.startswith(_READ_AS_TEXT)
 
 
 def _read_parts(mail: bytes, parts: list[Part]) -> tuple[list[str], list[str]]:

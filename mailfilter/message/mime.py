@@ -15,8 +15,10 @@ from mailfilter.message.edit import header_end
 
 MAX_DELIMITERS = 4000  # past these, only the last TAIL_BYTES of the message are searched
 TAIL_BYTES = 64_000
-MAX_FIELD = 1000  # `email` is quadratic in a field's quoted semicolons
+MAX_FIELD, MAX_PARAMETERS = 1000, 12  # `email` is quadratic in a field's quoted semicolons
 MAX_HEADER = 200_000
+MESSAGE_TYPES = ("message/rfc822", "message/global")
+_ENCODINGS = ("base64", "quoted-printable")
 
 _MIME_FIELD = re.compile(
     rb"\ncontent-(type|transfer-encoding|disposition)[ \t]*:([^\n]*+(?:\n[ \t][^\n]*+)*+)", re.I
@@ -25,6 +27,7 @@ _FIELD_START = re.compile(rb"[!-9;-~]{1,80}[ \t]*:|\r?\n")
 _DELIMITER = re.compile(rb"\n--([^\n]{0,250})")
 _BASE64_ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 _NOT_BASE64 = bytes(set(range(256)) - set(_BASE64_ALPHABET + b"="))
+_NEEDED_PARAMETER = re.compile(r"(?i)(?:boundary|charset)\s*=[^;]*")
 _PADDING = re.compile(rb"=+")
 
 
@@ -64,8 +67,11 @@ def _parameter(message: Message, name: str, field: str = "content-type") -> str:
 @lru_cache(maxsize=1024)
 def _parse_fields(content_type: bytes, encoding: bytes, disposition: bytes) -> MimeFields:
     message = Message()
-    message["content-type"] = content_type.decode("latin-1").replace("\n", "").strip()
-    message["content-disposition"] = disposition.decode("latin-1").replace("\n", "").strip()
+    for name, value in (("content-type", content_type), ("content-disposition", disposition)):
+        parameters = value.decode("latin-1").replace("\n", "").strip().split(";", MAX_PARAMETERS)
+        if len(parameters) > MAX_PARAMETERS:
+            parameters[-1] = ";".join(_NEEDED_PARAMETER.findall(parameters[-1])[:2])
+        message[name] = ";".join(parameters)
     kind = message.get_content_type().split()[0]
     charset = boundary = filename = ""
     if kind.startswith("multipart/"):
@@ -85,12 +91,12 @@ def _parse_fields(content_type: bytes, encoding: bytes, disposition: bytes) -> M
     )
 
 
-def _read_header(raw: bytes, start: int, end: int) -> tuple[MimeFields, int]:
+def _read_header(raw: bytes, start: int, end: int, default: bytes = b"") -> tuple[MimeFields, int]:
     stop = header_end(raw, start, end)
     pairs = _MIME_FIELD.findall(b"\n" + ends(raw, MAX_HEADER, start, stop))
     found = {name.lower(): value[:MAX_FIELD] for name, value in reversed(pairs)}
     fields = _parse_fields(
-        found.get(b"type", b""),
+        found.get(b"type", default),
         found.get(b"transfer-encoding", b""),
         found.get(b"disposition", b""),
     )
@@ -121,28 +127,29 @@ class _Multipart:
         return self.part.choice
 
 
-def _enter(raw: bytes, start: int, end: int, choice: tuple[int, int] | None) -> Part:
-    fields, body = _read_header(raw, start, end)
+def _enter(raw: bytes, start: int, end: int, parent: _Multipart | None = None) -> Part:
+    in_digest = parent and parent.part.fields.content_type == "multipart/digest"
+    fields, body = _read_header(raw, start, end, b"message/rfc822" if in_digest else b"")
     for _ in range(20):
-        if fields.content_type != "message/rfc822" or fields.encoding == "base64":
+        if fields.content_type not in MESSAGE_TYPES or fields.encoding in _ENCODINGS:
             break
         fields, body = _read_header(raw, body, end)
-    return Part(fields, body, end, choice)
+    return Part(fields, body, end, parent.next_choice() if parent else None)
 
 
 def leaves(raw: bytes) -> Iterator[Part]:
     """The parts of a message with LF line ends. A multipart with no parts is itself a leaf."""
-    top = _enter(raw, 0, len(raw), None)
+    top = _enter(raw, 0, len(raw))
     if not top.fields.boundary:
         yield top
         return
     opened = {top.fields.boundary: _Multipart(top)}
     unread: int | None = None  # where a part began whose header is still to be read
-    choice = None
+    parent = None
     current: Part | None = top  # None in an epilogue
     for line in _delimiters(raw, top.start - 1):
         if unread is not None:
-            current, unread = _enter(raw, unread, max(line.start() + 1, unread), choice), None
+            current, unread = _enter(raw, unread, max(line.start() + 1, unread), parent), None
             if current.fields.boundary:
                 opened[current.fields.boundary] = _Multipart(current)
         name = line[1].rstrip()
@@ -153,9 +160,9 @@ def leaves(raw: bytes) -> Iterator[Part]:
             yield current._replace(end=max(line.start(), current.start))
         current = None
         if name in opened:
-            unread, choice = min(line.end() + 1, len(raw)), owner.next_choice()
+            unread, parent = min(line.end() + 1, len(raw)), owner
     if unread is not None:
-        current = _enter(raw, unread, len(raw), choice)
+        current = _enter(raw, unread, len(raw), parent)
     if current:
         yield current._replace(end=len(raw))
 

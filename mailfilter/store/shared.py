@@ -58,7 +58,7 @@ def _without_password(text: str, url: str) -> str:
 @contextmanager
 def connect(url: str) -> Iterator["SharedLedger"]:
     try:
-        options: dict[str, Any] = _PATIENCE | conninfo_to_dict(url)
+        options: dict[str, Any] = _PATIENCE | conninfo_to_dict(url) | {"client_encoding": "utf8"}
         with psycopg.connect(autocommit=True, **options) as link:
             yield SharedLedger(link)
     except psycopg.Error as error:

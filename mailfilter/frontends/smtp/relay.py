@@ -126,7 +126,7 @@ class NextHop:
         return Link(client, settings.relay_timeout)
 
     async def begin(self, mail_command: bytes, forwarded: dict[str, str]) -> tuple[Link, Reply]:
-        """Open a transaction. A kept connection may have gone stale, so its failure is no answer."""
+        """Open a transaction. A kept connection may be stale, so its failure is no answer."""
         while True:
             kept = self._kept.pop() if self._kept else None
             link = kept or await self.connect()
