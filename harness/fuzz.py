@@ -7,6 +7,10 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["mailfilter", "email", "html"]):
+    import email.header
+    import email.message  # noqa: F401 - the product imports these late
+
+    import mailfilter.message.markup  # noqa: F401
     from harness import properties
 
 

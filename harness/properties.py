@@ -9,8 +9,8 @@ from mailfilter.frontends.milter.codec import Dialogue, Message
 from mailfilter.frontends.service import ProtocolError
 from mailfilter.frontends.spamd import codec as spamd
 from mailfilter.message.edit import Edits, apply_edits
-from mailfilter.message.example import as_example
-from mailfilter.message.extract import TEXT_HEAD, TEXT_TAIL, Extract
+from mailfilter.message.example import as_example, unpack
+from mailfilter.message.extract import TEXT_HEAD, TEXT_TAIL
 
 EDITS = Edits((("X-Spam-Score", "123.4"), ("X-Spam-Status", "Yes, ours")))
 DECISION = Decision("spam", "accept", EDITS._replace(subject_tag="[SPAM]"), 123.4)
@@ -34,7 +34,7 @@ def edit(raw):
 
 
 def extract(raw):
-    found = Extract.unpack(as_example(raw).packed)
+    found = unpack(as_example(raw).packed)
     assert len(found.text) <= TEXT_HEAD + TEXT_TAIL + 1
     bounds = features(found).bounds
     assert (bounds[1:] > bounds[:-1]).all()

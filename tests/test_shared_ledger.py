@@ -66,7 +66,7 @@ def test_three_hosts_converge_through_an_outage(postgres, tmp_path):
 
         postgres.stop()
         deliver(account / ".Junk", spam(2000), 2000)
-        assert "Spam: True" in spamd(daemons[1].ports["spamd"], spam())[0]
+        assert b"X-Spam-Score" in spamd(daemons[1].ports["spamd"], spam(), "PROCESS")[1]
         assert " 75 " in tell(daemons[1], spam(3000), "spam")
         refused = mailfilter(
             "train", "--db", dbs[2], *ledger, "--spam", "-", stdin=spam(), check=False

@@ -5,6 +5,7 @@ A change here changes what stored models mean: raise FEATURES_VERSION, and they 
 
 import re
 import unicodedata
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +36,8 @@ _SALTS = np.array(
 _SLOT_STARTS = np.arange(_SLOTS + 1, dtype=np.uint32) << BITS
 _MULTIPLIER, _SHIFT, _MASK = np.uint32(0x9E3779B1), np.uint32(32 - BITS), np.uint32(TABLE_SIZE - 1)
 
-_ADDRESS_FIELDS = frozenset(("from", "reply-to", "to", "cc", "sender"))
+_FIELD_KINDS = {"received": "route", "from": "sender", "reply-to": "sender"}
+_FIELD_KINDS |= dict.fromkeys(("to", "cc", "sender"), "address")
 _LOOK_ALIKES = str.maketrans(
     "аеорсухіјѕԁһӏԛԝкАВЕКМНОРСТУХІЈЅαεικνορυχϲΑΒΕΖΗΙΚΜΝΟΡΤΥΧıɑɡ",
     "aeopcyxijsdhlqwkABEKMHOPCTYXIJSaeikvopuxcABEZHIKMNOPTYXiag",
@@ -58,22 +60,32 @@ def fold(text: str) -> bytes:
     return text.encode()
 
 
+@lru_cache(maxsize=2048)
+def _kind_of(written: str) -> str:
+    name = written.lower()
+    return _FIELD_KINDS.get(name) or ("date" if name.endswith(("date", "time")) else "other")
+
+
 def field_texts(extract: Extract) -> list[str]:
-    """The text of each of FIELDS. A header field is a line; dates are left out."""
+    """The text of each of FIELDS. A header field is a line, as written; dates are left out."""
     sender, addresses, route, other = [], [], [], []
-    for written, value in extract.fields:
-        name = written.lower()  # the case stays in the text: it tells mail programs apart
-        if name == "received":
-            route.append(f"{written}: {value.rpartition(';')[0] or value}")
-        elif name in _ADDRESS_FIELDS:
-            addresses.append(f"{written}: {value}")
-            if name in ("from", "reply-to"):
+    for name, value in extract.fields:
+        kind = _kind_of(name)
+        if kind == "other":
+            other.append(f"{name}: {value}")
+        elif kind == "route":
+            route.append(f"{name}: {value.rpartition(';')[0] or value}")
+        elif kind != "date":
+            addresses.append(f"{name}: {value}")
+            if kind == "sender":
                 sender.append(value)
-        elif not name.endswith(("date", "time")):
-            other.append(f"{written}: {value}")
-    headers = ["\n".join(lines) for lines in (sender, addresses, route, other)]
     body = head_and_tail(extract.text, BODY_HEAD, BODY_TAIL)
-    return [extract.subject, *headers, extract.structure, body]
+    return [
+        extract.subject,
+        *map("\n".join, (sender, addresses, route, other)),
+        extract.structure,
+        body,
+    ]
 
 
 def slot_texts(extract: Extract) -> list[bytes]:

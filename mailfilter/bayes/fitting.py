@@ -1,6 +1,6 @@
 """Fitting the default model to labelled features, and correcting it for one more message."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,17 +8,14 @@ from numpy.typing import NDArray
 
 from mailfilter.bayes.features import BODY, TABLE_SIZE, Features
 from mailfilter.bayes.model import Counts
-from mailfilter.bayes.ngram import LENGTH_FLOOR, SLOT_WEIGHTS, Table
+from mailfilter.bayes.ngram import SlotSums, Table
 
 SMOOTHING = 0.5  # sightings credited to every gram
 SLACK = 0.25  # 1 / 2C of the squared hinge loss
-PASSES = 8
-FULL_PASSES = (0, 3)  # the others visit only examples that were near the margin
-NEAR_MARGIN = 1.1
+PASSES = 6
+NEAR_MARGIN = 1.05  # a pass revisits only these; visiting all ranked no better
 
-_SLOT_WEIGHTS = np.array(SLOT_WEIGHTS, np.float32)
 Floats = NDArray[np.float32]
-Indices = NDArray[np.intp]
 
 
 class Patch(NamedTuple):
@@ -47,34 +44,27 @@ def _log_ratios(in_ham: Floats, in_spam: Floats, counts: Counts) -> Floats:
     return ratios
 
 
-def _vectors(found: Features, ratios: Floats) -> Iterator[tuple[Indices, Floats]]:
-    """The message, and the message with its last passage in place of its body."""
-    indices = found.indices.astype(np.intp)
-    values, bounds = ratios.take(indices), found.bounds
-    lengths = np.sqrt(np.add.reduceat(values * values, bounds[:-1]) + np.float32(LENGTH_FLOOR))
-    values *= (_SLOT_WEIGHTS[: len(lengths)] / lengths).repeat(bounds[1:] - bounds[:-1])
-    body, passage = bounds[BODY], bounds[BODY + 1]
-    yield indices[:passage], values[:passage]
-    if passage < len(values):
-        yield (
-            np.concatenate((indices[:body], indices[passage:])),
-            np.concatenate((values[:body], values[passage:])),
-        )
+def _step(found: Features, is_spam: bool, table: Table, duals: list[float]) -> bool:
+    """Dual coordinate descent on a message, then on it with its last passage for a body.
 
-
-def _step(
-    found: Features, is_spam: bool, ratios: Floats, weights: Floats, duals: list[float]
-) -> bool:
-    """Dual coordinate descent on one message. True if it is still near the margin."""
-    sign, near = 1 if is_spam else -1, False
-    for place, (indices, values) in enumerate(_vectors(found, ratios)):
-        current = weights.take(indices)
-        margin, dual = sign * float(current.dot(values)), duals[place]
+    True if it is still near the margin.
+    """
+    sign, near, sums = 1 if is_spam else -1, False, SlotSums(table, found)
+    for place, body in enumerate(range(BODY, len(sums.scales))):
+        slots, dual = (*range(BODY), body), duals[place]
+        margin = sign * sum([sums.scales[slot] * sums.products[slot] for slot in slots])
         near = near or margin < NEAR_MARGIN or dual > 0
-        if margin < 1 or dual:
-            step = max((1 - margin - SLACK * dual) / (float(values.dot(values)) + SLACK), -dual)
-            duals[place] += step
-            weights.put(indices, current + values * np.float32(sign * step))
+        if margin >= 1 and not dual:
+            continue
+        length = sum([sums.scales[slot] ** 2 * sums.squares[slot] for slot in slots])
+        step = max((1 - margin - SLACK * dual) / (length + SLACK), -dual)
+        duals[place] += step
+        moves = [sign * step * scale * (slot in slots) for slot, scale in enumerate(sums.scales)]
+        change = np.array(moves, np.float32).repeat(found.bounds[1:] - found.bounds[:-1])
+        change *= sums.ratios
+        np.add.at(table.view(np.float32), found.indices * np.intp(2) + 1, change)
+        if body + 1 < len(sums.scales):
+            sums = SlotSums(table, found)
     return near
 
 
@@ -86,9 +76,8 @@ class GramCounter:
         self.labels: list[bool] = []
 
     def add(self, found: Features, is_spam: bool) -> None:
-        row = self._holding[int(is_spam)]
         indices = found.indices[: found.bounds[BODY + 1]].astype(np.intp)
-        row.put(indices, row.take(indices) + np.float32(1))
+        np.add.at(self._holding[int(is_spam)], indices, np.float32(1))
         self.labels.append(is_spam)
 
     @property
@@ -101,14 +90,11 @@ class GramCounter:
 
 def fit(examples: Sequence[Features], labels: list[bool], ratios: Floats) -> Table:
     """The same examples in the same order always give the same table."""
-    weights = np.zeros(TABLE_SIZE, np.float32)
+    table = ratios.astype(np.complex64)
     duals = [[0.0, 0.0] for _ in labels]
-    near: list[int] = []
-    for number in range(PASSES):
-        visited = range(len(labels)) if number in FULL_PASSES else near
-        near = [n for n in visited if _step(examples[n], labels[n], ratios, weights, duals[n])]
-    table = np.empty(TABLE_SIZE, np.complex64)
-    table.real, table.imag = ratios, weights
+    near = list(range(len(labels)))
+    for _ in range(PASSES):
+        near = [n for n in near if _step(examples[n], labels[n], table, duals[n])]
     return table
 
 
@@ -116,11 +102,9 @@ def correction(table: Table, counts: Counts, found: Features, is_spam: bool) -> 
     """Move the model just far enough to get one message right. `counts` includes it."""
     indices, positions = np.unique(found.indices, return_inverse=True)
     entries = table[indices]
-    ratios, weights = entries.real.copy(), entries.imag.copy()
     sighting = np.array([[not is_spam], [is_spam]], np.float32)
-    ratios[ratios == 0] = _log_ratios(sighting[0], sighting[1], counts)[0]
+    entries.real[entries.real == 0] = _log_ratios(sighting[0], sighting[1], counts)[0]
     local, duals = Features(positions.astype(np.uint32), found.bounds), [0.0, 0.0]
     for _ in range(2):
-        _step(local, is_spam, ratios, weights, duals)
-    entries.real, entries.imag = ratios, weights
+        _step(local, is_spam, entries, duals)
     return Patch(indices, entries)

@@ -6,6 +6,7 @@ docs/model.md gives the mathematics.
 import math
 import re
 from collections import defaultdict
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,20 @@ def spam_margin(counts: Counts) -> float:
     return 0.64 + 1.4 / math.sqrt(ham) + shift
 
 
+class SlotSums:
+    """For each slot of a message, the sums that scoring and fitting both start from."""
+
+    def __init__(self, table: Table, found: Features) -> None:
+        entries, starts = table.take(found.indices), found.bounds[:-1]
+        self.ratios = entries.real.copy()
+        self.squares: list[float] = np.add.reduceat(self.ratios * self.ratios, starts).tolist()
+        self.products: list[float] = np.add.reduceat(self.ratios * entries.imag, starts).tolist()
+        self.scales = [
+            weight / math.sqrt(square + LENGTH_FLOOR)
+            for weight, square in zip(SLOT_WEIGHTS, self.squares, strict=False)
+        ]
+
+
 class _Votes(NamedTuple):
     scales: list[float]  # by slot: from a gram's ratio times its weight to margin
     plain: list[float]  # by slot: added to each gram's weight
@@ -64,23 +79,19 @@ class NgramModel:
         self.counts = counts
 
     def _votes(self, found: Features) -> _Votes:
-        entries = self.table.take(found.indices)
-        ratios, starts = entries.real, found.bounds[:-1]
-        terms = np.empty((3, len(entries)), np.float32)
-        terms[0] = ratios
-        np.multiply(terms[0], terms[0], out=terms[1])
-        np.multiply(terms[0], entries.imag, out=terms[2])
-        sums, squares, products = np.add.reduceat(terms, starts, axis=1).tolist()
-        bounds = found.bounds.tolist()
-        scales, plain, margins = [], [], []
-        for slot, square in enumerate(squares):
-            scales.append(SLOT_WEIGHTS[slot] / math.sqrt(square + LENGTH_FLOOR))
-            plain.append(PLAIN_BAYES / math.sqrt(bounds[slot + 1] - bounds[slot]))
-            margins.append(scales[slot] * (products[slot] + plain[slot] * sums[slot]))
+        sums = SlotSums(self.table, found)
+        plain_sums = np.add.reduceat(sums.ratios, found.bounds[:-1]).tolist()
+        plain = [
+            PLAIN_BAYES / math.sqrt(end - start) for start, end in pairwise(found.bounds.tolist())
+        ]
+        margins = [
+            scale * (sums.products[slot] + plain[slot] * plain_sums[slot])
+            for slot, scale in enumerate(sums.scales)
+        ]
         body = [margins[BODY], *(margin - PASSAGE_HANDICAP for margin in margins[BODY + 1 :])]
         best = max(body)
         body_margin = best + INNOCENT_BODY * min(best, 0)
-        return _Votes(scales, plain, margins, BODY + body.index(best), body_margin)
+        return _Votes(sums.scales, plain, margins, BODY + body.index(best), body_margin)
 
     def _points_per_margin(self) -> float:
         return SPAM_SCORE / (spam_margin(self.counts) - HAM_MARGIN)

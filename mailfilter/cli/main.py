@@ -87,6 +87,7 @@ def _run(arguments: list[str]) -> int:
         args = parser.parse_intermixed_args(arguments[1:])
     if arguments[0] != "filter":  # which ends before it makes any garbage
         gc.freeze()
+        gc.set_threshold(20_000)
         gc.enable()
     status: int = args.run(args)
     sys.stdout.flush()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mailfilter.bayes.model import SPAM_SCORE
 from mailfilter.decision import verdict_of
 from mailfilter.evaluation.trial import Judged
-from mailfilter.message.extract import Extract
+from mailfilter.message.example import unpack
 
 HAM_TO_ADVISE = 300  # no loss among 300 bounds the rate at 1%, with 95% confidence
 SPAM_TO_ADVISE = 30
@@ -87,9 +87,7 @@ class Measures:
         ]
         wrong.sort(key=lambda j: -abs(j.score - self.spam_at / 2))
         return [
-            Suspect(
-                sample.source, sample.is_spam, score, Extract.unpack(sample.example.packed).subject
-            )
+            Suspect(sample.source, sample.is_spam, score, unpack(sample.example.packed).subject)
             for sample, score in wrong[:SUSPECTS]
         ]
 

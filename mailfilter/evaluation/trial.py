@@ -7,8 +7,7 @@ from typing import NamedTuple
 from mailfilter.bayes.model import DEFAULT_MODEL, Classifier, ModelSpec
 from mailfilter.bayes.textbook import TextbookModel
 from mailfilter.errors import UserError
-from mailfilter.message.example import Example
-from mailfilter.message.extract import Extract
+from mailfilter.message.example import Example, unpack
 from mailfilter.parallel import parallel_map
 from mailfilter.training.fitter import count_words, fit_default
 
@@ -88,5 +87,5 @@ def _fitted(spec: ModelSpec, samples: list[Sample]) -> Classifier:
 def judge(spec: ModelSpec, split: Split) -> list[Judged]:
     model = _fitted(spec, split.learned)
     packed = (sample.example.packed for sample in split.judged)
-    scores = parallel_map(lambda one: model.score(Extract.unpack(one)).value, packed)
+    scores = parallel_map(lambda one: model.score(unpack(one)).value, packed)
     return list(map(Judged, split.judged, scores))

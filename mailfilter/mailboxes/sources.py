@@ -101,7 +101,9 @@ class Sources:
         """Each message, with its index in `listed`."""
         files = [file for _, file in listed]
         marked = any(file.marks is None for file in files)
-        flags_matter = any(not source.explicit for source, _ in listed)
+        flags_matter = any(
+            not (source.explicit or (file.marks and file.marks.seen)) for source, file in listed
+        )
 
         def job(mail: Mail) -> _Read:
             example = as_example(mail.raw, mail.saved_at)

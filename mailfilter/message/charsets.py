@@ -1,8 +1,6 @@
 """Bytes to text, by mail's own charset labels and encoded words."""
 
 import re
-from email.errors import HeaderParseError
-from email.header import decode_header
 from functools import lru_cache
 
 import webencodings
@@ -13,6 +11,10 @@ _WIDER = {"gbk": "gb18030", "iso-2022-jp": "iso2022_jp_ext"}
 _SAYS_NOTHING = ("us-ascii", "ascii")
 _WORD = r"=\?[^?\s]{1,40}\?[bBqQ]\?[^?]*+(?:\?=|$)"  # the last may have been cut short
 _ENCODED_WORDS = re.compile(rf"{_WORD}(?:\s*+{_WORD})*")
+_ZERO_WIDTH = re.compile(
+    "[\x00-\x08\xad\u034f\u061c\u115f\u1160\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f\u2800"
+    "\u3164\ufe00-\ufe0f\ufeff\U000e0000-\U000e01ef]+"
+)
 _FIRST_LABEL = re.compile(rb"""(?:=\?|harset=["']?)([\w-]{3,40})""")
 
 
@@ -43,12 +45,20 @@ def decode(data: bytes, label: str = "", context: bytes = b"") -> str:
     return text.encode("utf-8", "replace").decode() if codec == "utf-7" else text
 
 
+def without_zero_width(text: str) -> str:
+    return text if text.isascii() else _ZERO_WIDTH.sub("", text)
+
+
 def _decode_run(run: re.Match[str]) -> str:
+    from email.errors import HeaderParseError
+    from email.header import decode_header  # most mail needs neither, and the pipe starts sooner
+
     try:
         words = decode_header(run[0].removesuffix("?=") + "?=")
     except (HeaderParseError, UnicodeError):
         return run[0]
-    return "".join(w if isinstance(w, str) else decode(w, label or "") for w, label in words)
+    text = "".join(w if isinstance(w, str) else decode(w, label or "") for w, label in words)
+    return without_zero_width(text)
 
 
 def decode_words(value: str) -> str:

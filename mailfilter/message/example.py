@@ -1,6 +1,8 @@
 """A message as the ledger knows it: an identity, a date and an extract."""
 
 import hashlib
+import json
+import sys
 import time
 from email.utils import mktime_tz, parsedate_tz
 from typing import NamedTuple
@@ -8,7 +10,14 @@ from typing import NamedTuple
 from mailfilter.message.extract import Extract, extract_normalised
 from mailfilter.message.fields import header_block, normalise, unescape_from_lines
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 IDENTITY_BYTES = 16
+_as_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+_COMPRESSOR = zstd.ZstdCompressor(1)
 _IDENTIFYING = ("from", "to", "date", "message-id")
 
 
@@ -18,10 +27,21 @@ class Example(NamedTuple):
     packed: bytes
 
 
-def _date(found: Extract, fallback: float) -> int:
+def pack(found: Extract) -> bytes:
+    return _COMPRESSOR.compress(_as_json(found).encode(), zstd.ZstdCompressor.FLUSH_FRAME)
+
+
+def unpack(packed: bytes) -> Extract:
+    fields, subject, text, structure = json.loads(
+        zstd.ZstdDecompressor().decompress(packed).decode()
+    )
+    return Extract(tuple(map(tuple, fields)), subject, text, structure)
+
+
+def _date(fields: dict[str, str], fallback: float) -> int:
     """When it arrived. Senders forge Date, so the last hop's clock comes first."""
     now = time.time()
-    for text in (found.field("received").rpartition(";")[2], found.field("date")):
+    for text in (fields.get("received", "").rpartition(";")[2], fields.get("date", "")):
         try:
             parsed = parsedate_tz(text)
             if parsed and 0 < (seconds := mktime_tz(parsed)) < now + 86400:
@@ -34,9 +54,10 @@ def _date(found: Extract, fallback: float) -> int:
 def as_example(raw: bytes, saved_at: float = 0) -> Example:
     mail = normalise(raw)
     found = extract_normalised(mail)
-    names = "\n".join([found.subject, *map(found.field, _IDENTIFYING), ""])
+    first = {name.lower(): value for name, value in reversed(found.fields)}
+    names = "\n".join([found.subject, *(first.get(name, "") for name in _IDENTIFYING), ""])
     digest = hashlib.sha256(names.encode())
     digest.update(
         unescape_from_lines(mail[header_block(mail)[1] :].rstrip()) or found.text.encode()
     )
-    return Example(digest.digest()[:IDENTITY_BYTES], _date(found, saved_at), found.pack())
+    return Example(digest.digest()[:IDENTITY_BYTES], _date(first, saved_at), pack(found))

@@ -1,38 +1,28 @@
 """The bounded, decoded part of a message that is scored, and that the ledger keeps."""
 
-import json
 import re
-import zlib
-from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from mailfilter.message.charsets import decode
+from mailfilter.message.charsets import decode, without_zero_width
 from mailfilter.message.fields import (
     Field,
     header_block,
     normalise,
-    read_fields,
+    read_header,
     unescape_from_lines,
 )
-from mailfilter.message.markup import read_html
 from mailfilter.message.mime import MESSAGE_TYPES, Part, ends, leaves, transfer_decode
 
 TEXT_HEAD, TEXT_TAIL = 3000, 1000  # characters kept; the tail finds a pitch behind filler
-MAX_FIELD_CHARACTERS = 5000
 MAX_STRUCTURE = 1000
 MAX_LINK_HOSTS = 20
 MAX_TEXT_BYTES = 600_000  # decoded in all, shared among the parts
 MAX_TEXT_PARTS = 40
 
 _READ_AS_TEXT = ("text/", "multipart/", *MESSAGE_TYPES)
-_ALWAYS_KEPT = frozenset(("subject", "from", "to", "reply-to", "date", "message-id"))
 _LINK_HOST = re.compile(r"://([^\s\"'<>/?#\\]{1,80})")
 _HTML_START = re.compile(r"(?i)<(?:html|body)[\s>]")
-_ZERO_WIDTH = re.compile(
-    "[\x00-\x08\xad\u034f\u061c\u115f\u1160\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f\u2800"
-    "\u3164\ufe00-\ufe0f\ufeff\U000e0000-\U000e01ef]+"
-)
 
 
 class Extract(NamedTuple):
@@ -41,28 +31,13 @@ class Extract(NamedTuple):
     text: str
     structure: str  # MIME types, link hosts and HTML tag names
 
-    def field(self, name: str) -> str:
-        return next((value for found, value in self.fields if found.lower() == name), "")
-
-    def pack(self) -> bytes:
-        return zlib.compress(json.dumps(self, ensure_ascii=False).encode(), 3)
-
-    @classmethod
-    def unpack(cls, packed: bytes) -> "Extract":
-        fields, subject, text, structure = json.loads(zlib.decompress(packed))
-        return cls(tuple(map(tuple, fields)), subject, text, structure)
-
 
 def head_and_tail(text: str, head: int, tail: int) -> str:
     return text if len(text) <= head + tail + 1 else f"{text[:head]} {text[-tail:]}"
 
 
-def _without_zero_width(text: str) -> str:
-    return text if text.isascii() else _ZERO_WIDTH.sub("", text)
-
-
 def _bounded_words(text: str) -> str:
-    text = _without_zero_width(text)
+    text = without_zero_width(text)
     if len(text) > 4 * (TEXT_HEAD + TEXT_TAIL):  # fold only the ends, if they hold enough
         head, tail = (
             " ".join(end.split()) for end in (text[: 2 * TEXT_HEAD], text[-2 * TEXT_TAIL :])
@@ -72,17 +47,7 @@ def _bounded_words(text: str) -> str:
     return head_and_tail(" ".join(text.split()), TEXT_HEAD, TEXT_TAIL)
 
 
-def _bounded_fields(fields: list[Field]) -> Iterator[Field]:
-    room, kept = MAX_FIELD_CHARACTERS, {"subject"}
-    for written, value in fields:
-        name = written.lower()
-        room -= len(name) + len(value)
-        if name != "subject" and (room > 0 or (name in _ALWAYS_KEPT and name not in kept)):
-            kept.add(name)
-            yield written, _without_zero_width(value)
-
-
-def part_text(mail: bytes, part: Part, limit: int = MAX_TEXT_BYTES) -> str:
+def _part_text(mail: bytes, part: Part, limit: int = MAX_TEXT_BYTES) -> str:
     data = unescape_from_lines(ends(mail, limit, part.start, part.end).rstrip(b"\n"))
     data = transfer_decode(data, part.fields.encoding)
     if part.fields.content_type in MESSAGE_TYPES:  # encoded whole, so `leaves` could not enter it
@@ -118,9 +83,11 @@ def _read_parts(mail: bytes, parts: list[Part]) -> tuple[list[str], list[str]]:
         limit = room // min(place + 1, 2) if part.choice else room // (place + 1)
         limit = max(limit, 4000)
         room -= min(limit, part.end - part.start)
-        text = part_text(mail, part, limit)
+        text = _part_text(mail, part, limit)
         hosts[:0] = _LINK_HOST.findall(text)[:200]
         if part.fields.content_type == "text/html" or _HTML_START.search(text, 0, 500):
+            from mailfilter.message.markup import read_html  # plain mail need not compile it
+
             text, names = read_html(text)
             tags[:0] = names
         if text := _bounded_words(text):
@@ -136,7 +103,7 @@ def extract(raw: bytes) -> Extract:
 
 def extract_normalised(mail: bytes) -> Extract:
     head, _ = header_block(mail)
-    fields, stray = read_fields(head)
+    fields, subject, stray = read_header(head)
     if not head:
         mail = b"\n" + mail
     parts = list(leaves(mail))
@@ -146,12 +113,11 @@ def extract_normalised(mail: bytes) -> Extract:
         for f in dict.fromkeys(part.fields for part in parts[:MAX_TEXT_PARTS])
     ]
     structure = " ".join(" ".join(dict.fromkeys(kinds + clues)).split())[:MAX_STRUCTURE]
-    subject = next((value for name, value in fields if name.lower() == "subject"), "")
     if stray := _bounded_words(stray):
         texts.insert(0, stray)
     return Extract(
-        tuple(_bounded_fields(fields)),
-        _without_zero_width(subject),
+        fields,
+        subject,
         head_and_tail(" ".join(texts), TEXT_HEAD, TEXT_TAIL),
         structure,
     )

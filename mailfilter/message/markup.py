@@ -14,14 +14,12 @@ _TAG = re.compile(
     r"""|[a-zA-Z/!?](?:[^>=]++|=\s*+(?:"[^"]{0,2000}+"|'[^']{0,2000}+')?)*+>?)"""
 )
 _NAME = re.compile(r"/?[a-z][a-z0-9:]{0,20}")
-_HIDING_STYLE = (
+_HIDING = re.compile(
     r"display\s*:\s*none|visibility\s*:\s*hidden|opacity\s*:\s*0(?:\.0+)?(?![.\d])"
     r"|(?:left|top|text-indent)\s*:\s*-\d{3}|max-height\s*:\s*0(?![.\d])"
 )
-_HIDDEN = re.compile(
-    rf"{_HIDING_STYLE}|^[^\"']*(?:(?:\"[^\"]*+\"|'[^']*+')[^\"']*)*?\shidden[\s>=/]"
-)
-_HIDING_RULE = re.compile(rf"{_HIDING_STYLE}|font-size\s*:\s*0(?![.\d])")
+_HIDDEN_ATTRIBUTE = re.compile(r"\shidden[\s>=/]")
+_QUOTED = re.compile(r"""\"[^"]*"|'[^']*'""")
 _MEDIA_BLOCK = re.compile(r"@media[^{]{0,200}+\{(?:[^{}]*+\{[^{}]*+\})*+")
 _FONT_SIZE = re.compile(r"font-size\s*:\s*(\d{0,4}(?:\.\d{1,4})?)\s*(px|pt)?")
 _WHITE = r"(?:#?f[c-f]f[c-f]f[c-f]|#fff\b|white|rgba?\(\s*25\d\s*,\s*25\d\s*,\s*25\d|transparent)"
@@ -34,7 +32,7 @@ _BLOCKS = re.compile(
     "|option|p|pre|section|table|t[dhr]"
 )
 _EMPTY = re.compile("area|base|br|col|hr|img|input|link|meta|source|wbr|style|")
-_MAX_CACHED_TAG = 400
+_MAX_TAG = 2000
 
 
 class _Tag(NamedTuple):
@@ -54,15 +52,18 @@ class Page(NamedTuple):
     tags: list[str]
 
 
+@lru_cache(maxsize=2048)
 def _read_tag(source: str) -> _Tag:
-    source = source[:4000].lower()
+    source = source.lower()
     found = _NAME.match(source)
     name = found[0].lstrip("/") if found else ""
     hidden = backdrop = False
     tiny = white = None
     selectors: tuple[str, ...] = ()
     if len(source) > len(name) + 2 and not _EMPTY.fullmatch(name):
-        hidden = bool(_HIDDEN.search(source))
+        hidden = ("style" in source and bool(_HIDING.search(source))) or (
+            "hidden" in source and bool(_HIDDEN_ATTRIBUTE.search(_QUOTED.sub("", source)))
+        )
         if (size := _FONT_SIZE.search(source)) and size[1]:
             tiny = float(size[1]) <= (2 if size[2] else 0.1)
         if "color" in source and (colour := _COLOUR.search(source)):
@@ -72,12 +73,13 @@ def _read_tag(source: str) -> _Tag:
         )
         if "class" in source or "id" in source:
             selectors = tuple(" ".join(a + b for a, b in _SELECTORS.findall(source)).split())
-    styled = hidden or backdrop or tiny is not None or white is not None
+    styled = name == "style" or hidden or backdrop or tiny is not None or white is not None
     gap = " " if _BLOCKS.fullmatch(name) else ""
     return _Tag(name, source[0] == "/", gap, hidden, tiny, white, backdrop, selectors, styled)
 
 
-_read_common_tag = lru_cache(maxsize=4096)(_read_tag)
+def _shortened(tag: str) -> str:
+    return tag[: _MAX_TAG // 2] + tag[-_MAX_TAG // 2 :]
 
 
 def _hidden_selectors(sheet: str) -> set[str]:
@@ -85,23 +87,24 @@ def _hidden_selectors(sheet: str) -> set[str]:
     names = set()
     for rule in _MEDIA_BLOCK.sub("", sheet.lower().partition(">")[2]).split("}"):
         selectors, _, style = rule.partition("{")
-        if _HIDING_RULE.search(style):
+        if _HIDING.search(style):
             names |= {s.strip().replace("#", ".").rpartition(".")[2] for s in selectors.split(",")}
     return names
 
 
 def read_html(source: str) -> Page:
     pieces = _TAG.split(source)
-    shown = [pieces[0]]
-    names: dict[str, None] = {}
+    shown, sources = [pieces[0]], pieces[1::2]
+    tags = [_read_tag(tag if len(tag) < _MAX_TAG else _shortened(tag)) for tag in sources]
     hidden_selectors: set[str] = set()
     # Only elements that change visibility are stacked, each with its depth among its namesakes.
     depth: dict[str, int] = {}
     stack: list[tuple[str, int, tuple[bool, bool, bool, bool]]] = []
     hidden = tiny = white = backdrop = False
-    for source_tag, text in zip(pieces[1::2], pieces[2::2], strict=True):
-        read = _read_common_tag if len(source_tag) < _MAX_CACHED_TAG else _read_tag
-        tag = read(source_tag)
+    for source_tag, tag, text in zip(sources, tags, pieces[2::2], strict=True):
+        if not (stack or tag.styled or hidden_selectors):
+            shown.append(tag.gap + text)
+            continue
         name = tag.name
         if tag.closes:
             level = depth.get(name, 0)
@@ -113,10 +116,10 @@ def read_html(source: str) -> Page:
                         del stack[place:]
                         break
         else:
-            names[name] = None
             level = depth[name] = depth.get(name, 0) + 1
             if name == "style":
                 hidden_selectors |= _hidden_selectors(source_tag)
+                continue
             by_sheet = bool(hidden_selectors) and not hidden_selectors.isdisjoint(tag.selectors)
             if tag.styled or by_sheet:
                 stack.append((name, level, (hidden, tiny, white, backdrop)))
@@ -129,4 +132,4 @@ def read_html(source: str) -> Page:
     visible = "".join(shown)
     if "&" in visible:  # int() refuses a reference of thousands of digits
         visible = html.unescape(_LONG_NUMBER.sub(r"&#\1", visible.replace("&nbsp;", " ")))
-    return Page(visible, [name for name in names if name])
+    return Page(visible, list(dict.fromkeys([tag.name for tag in tags if not tag.closes])))

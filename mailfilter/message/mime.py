@@ -7,11 +7,13 @@ every line of every attachment and recurses on nesting.
 import binascii
 import re
 from collections.abc import Iterator
-from email.message import Message
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from mailfilter.message.edit import header_end
+
+if TYPE_CHECKING:
+    from email.message import Message
 
 MAX_DELIMITERS = 4000  # past these, only the last TAIL_BYTES of the message are searched
 TAIL_BYTES = 64_000
@@ -56,7 +58,7 @@ def ends(raw: bytes, limit: int, start: int, end: int) -> bytes:
     return raw[start : start + limit * 3 // 4] + b"\n" + raw[max(tail, line + 1) : end]
 
 
-def _parameter(message: Message, name: str, field: str = "content-type") -> str:
+def _parameter(message: "Message", name: str, field: str = "content-type") -> str:
     try:
         value = message.get_param(name, "", field)
     except (ValueError, TypeError):  # some RFC 2231 continuations
@@ -66,6 +68,10 @@ def _parameter(message: Message, name: str, field: str = "content-type") -> str:
 
 @lru_cache(maxsize=1024)
 def _parse_fields(content_type: bytes, encoding: bytes, disposition: bytes) -> MimeFields:
+    if not (content_type or encoding or disposition):
+        return MimeFields("text/plain", "", b"", "", "", False)
+    from email.message import Message  # a tenth of the pipe's start
+
     message = Message()
     for name, value in (("content-type", content_type), ("content-disposition", disposition)):
         parameters = value.decode("latin-1").replace("\n", "").strip().split(";", MAX_PARAMETERS)

@@ -138,6 +138,8 @@ def writing(path: str, *, create: bool = True) -> Iterator[Connection]:
             from mailfilter.store.migrations import migrate  # sqlite-utils is slow to import
 
             migrate(db, path)
+        db.execute("pragma temp_store = memory")  # each trigger would journal to a file
+        db.execute("pragma cache_size = -12000")
         db.execute("pragma secure_delete = fast")
         db.execute("pragma journal_size_limit = 4000000")
         yield db

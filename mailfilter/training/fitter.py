@@ -1,11 +1,12 @@
 """Fitting a model to labelled extracts, in memory that does not grow with them."""
 
+import fcntl
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,56 +17,62 @@ from mailfilter.bayes.ngram import NgramModel
 from mailfilter.bayes.textbook import WordCounter
 from mailfilter.bayes.words import words_of
 from mailfilter.errors import UserError, cause
-from mailfilter.message.extract import Extract
+from mailfilter.message.example import unpack
 from mailfilter.parallel import CHUNK_WEIGHT, parallel_map
 
 Labelled = tuple[bytes, bool]  # a packed extract, and whether it is spam
+_Place = tuple[int, int, int, bool]  # size, offset, number of bounds, and whether it is spam
 
 
 class _Spool(Sequence[Features]):
     """Features on disk, since the learner passes over them several times."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._places: list[tuple[int, int, int]] = []
-        self._end = 0
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self.places: list[_Place] = []
 
-    @staticmethod
-    def pack(found: Features) -> tuple[bytes, int]:
-        return found.bounds.tobytes() + found.indices.tobytes(), len(found.bounds)
+    def write(self, batch: list[Labelled]) -> list[_Place]:
+        """Workers call this themselves: a pipe would cost more than the features do."""
+        found = [learned_features(unpack(packed)) for packed, _ in batch]
+        fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
+        try:
+            with open(self._descriptor, "ab", closefd=False) as file:
+                offset = file.tell()
+                file.write(
+                    b"".join([array.data for one in found for array in (one.bounds, one.indices)])
+                )
+        finally:
+            fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
+        places = []
+        for (indices, bounds), (_, is_spam) in zip(found, batch, strict=True):
+            places.append((bounds.nbytes + indices.nbytes, offset, len(bounds), is_spam))
+            offset += bounds.nbytes + indices.nbytes
+        return places
 
-    @staticmethod
-    def _unpack(record: bytes, slots: int) -> Features:
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, index: Any) -> Any:
+        size, offset, slots, _ = self.places[index]
+        record = os.pread(self._descriptor, size, offset)
         bounds = np.frombuffer(record, np.intp, slots)
         return Features(np.frombuffer(record, np.uint32, -1, bounds.nbytes), bounds)
 
-    def append(self, record: bytes, slots: int) -> Features:
-        self._file.write(record)
-        self._places.append((len(record), self._end, slots))
-        self._end += len(record)
-        return self._unpack(record, slots)
 
-    def __len__(self) -> int:
-        return len(self._places)
-
-    def __getitem__(self, index: Any) -> Any:
-        size, offset, slots = self._places[index]
-        return self._unpack(os.pread(self._file.fileno(), size, offset), slots)
-
-
-def _packed_features(labelled: Labelled) -> tuple[tuple[bytes, int], bool]:
-    packed, is_spam = labelled
-    return _Spool.pack(learned_features(Extract.unpack(packed))), is_spam
+def _batches(examples: Iterable[Labelled]) -> Iterator[list[Labelled]]:
+    remaining = iter(examples)
+    return iter(lambda: list(islice(remaining, CHUNK_WEIGHT)), [])
 
 
 def fit_default(examples: Iterable[Labelled], scratch: str | None = None) -> NgramModel:
     counter = GramCounter()
     try:
-        with tempfile.TemporaryFile(dir=scratch, buffering=1 << 20) as file:
-            spool = _Spool(file)
-            for record, is_spam in parallel_map(_packed_features, examples, lambda _: 2):
-                counter.add(spool.append(*record), is_spam)
-            file.flush()
+        with tempfile.TemporaryFile(dir=scratch) as file:
+            spool = _Spool(file.fileno())
+            for places in parallel_map(spool.write, _batches(examples), len):
+                for place in places:
+                    spool.places.append(place)
+                    counter.add(spool[-1], place[-1])
             return NgramModel(fit(spool, counter.labels, counter.ratios()), counter.counts)
     except OSError as error:
         folder = scratch or tempfile.gettempdir()
@@ -78,12 +85,11 @@ def count_words(examples: Iterable[Labelled], spec: ModelSpec) -> tuple[WordCoun
     def count(batch: list[Labelled]) -> tuple[list[dict[str, int]], list[bool]]:
         by_class: list[Counter[str]] = [Counter(), Counter()]
         for packed, is_spam in batch:
-            by_class[is_spam].update(words_of(Extract.unpack(packed), spec))
+            by_class[is_spam].update(words_of(unpack(packed), spec))
         return list(by_class), [is_spam for _, is_spam in batch]
 
-    remaining, words, labels = iter(examples), WordCounter(), []
-    batches = iter(lambda: list(islice(remaining, 2 * CHUNK_WEIGHT)), [])
-    for by_class, batch_labels in parallel_map(count, batches, len):
+    words, labels = WordCounter(), []
+    for by_class, batch_labels in parallel_map(count, _batches(examples), len):
         labels += batch_labels
         for is_spam, counts in enumerate(by_class):
             for word, times in counts.items():

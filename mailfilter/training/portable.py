@@ -7,7 +7,7 @@ from typing import Any
 
 from mailfilter.bayes.model import label_name
 from mailfilter.errors import UserError
-from mailfilter.message.example import IDENTITY_BYTES, Example
+from mailfilter.message.example import IDENTITY_BYTES, Example, pack, unpack
 from mailfilter.message.extract import Extract
 from mailfilter.store.ledger import LocalLedger
 
@@ -19,7 +19,7 @@ def export_lines(ledger: LocalLedger) -> Iterator[bytes]:
     yield _line({"format": FORMAT, "version": VERSION, "messages": sum(ledger.counts())})
     for identity, is_spam, dated, packed in ledger.entries():
         about = {"identity": identity.hex(), "label": label_name(is_spam), "date": dated}
-        yield _line(about | Extract.unpack(packed)._asdict())
+        yield _line(about | unpack(packed)._asdict())
 
 
 def _line(record: dict[str, Any]) -> bytes:
@@ -38,7 +38,7 @@ def _example(record: dict[str, Any]) -> tuple[Example, bool]:
         raise ValueError("identity must be 32 hex digits, and date whole seconds since 1970")
     if (label := str(record["label"]).lower()) not in ("spam", "ham"):
         raise ValueError("label must be spam or ham")
-    return Example(identity, dated, found.pack()), label == "spam"
+    return Example(identity, dated, pack(found)), label == "spam"
 
 
 def _announced(record: dict[str, Any]) -> int:

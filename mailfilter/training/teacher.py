@@ -9,7 +9,7 @@ from mailfilter.mailboxes.files import Skipped
 from mailfilter.message.example import Example
 from mailfilter.store.ledger import Entry, Ledger
 
-BATCH = 1000
+BATCH = 2500
 TOO_OLD = "older than the examples kept (max_examples)"
 
 

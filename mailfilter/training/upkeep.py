@@ -12,7 +12,7 @@ from mailfilter.bayes.fitting import correction
 from mailfilter.bayes.model import DEFAULT_MODEL, Counts, ModelSpec
 from mailfilter.bayes.textbook import WordCounter
 from mailfilter.bayes.words import words_of
-from mailfilter.message.extract import Extract
+from mailfilter.message.example import unpack
 from mailfilter.store import models
 from mailfilter.store.database import Connection, get_meta, set_meta, transaction
 from mailfilter.store.ledger import LocalLedger
@@ -81,7 +81,7 @@ class Upkeep:
         for change in changes:
             counts = _counted(state.counts, change)
             if change.now is not None:
-                found = learned_features(Extract.unpack(change.packed))
+                found = learned_features(unpack(change.packed))
                 patch = correction(
                     self._tables.table(self._db, state), counts, found, bool(change.now)
                 )
@@ -94,7 +94,7 @@ class Upkeep:
         differences, counts, last = WordCounter(), state.counts, changes[-1].seq
         for change in changes:
             words, counts = (
-                words_of(Extract.unpack(change.packed), state.spec),
+                words_of(unpack(change.packed), state.spec),
                 _counted(counts, change),
             )
             for label, step in ((change.was, -1), (change.now, 1)):
