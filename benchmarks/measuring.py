@@ -7,6 +7,7 @@ import socket
 import statistics
 import struct
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -27,21 +28,27 @@ def seconds(action, *arguments):
 
 
 def command(*words, stdin=os.devnull, statuses=(0,)):
-    """Its seconds, and the peak memory in MB of its largest process."""
     with open(stdin, "rb") as source:
         started = time.perf_counter()
-        process = subprocess.Popen(
+        status = subprocess.call(
             list(map(str, words)), stdin=source, stdout=subprocess.DEVNULL, env=_ENVIRONMENT
         )
-        _, status, usage = os.wait4(process.pid, 0)
         took = time.perf_counter() - started
-    process.returncode = os.waitstatus_to_exitcode(status)
-    assert process.returncode in statuses, words
-    return took, usage.ru_maxrss / 1024
+    assert status in statuses, words
+    return took
 
 
 def ours(*words, **options):
     return command(MAILFILTER, *words, **options)
+
+
+def with_peak_memory(*words, **options):
+    """Seconds, and MB of the largest process. Our own children would count our size as theirs."""
+    with tempfile.NamedTemporaryFile() as report:
+        took = command(
+            "/usr/bin/time", "-f", "%M", "-o", report.name, MAILFILTER, *words, **options
+        )
+        return took, int(report.read()) / 1024
 
 
 def medians(actions, inputs):

@@ -57,12 +57,12 @@ class Benchmark:
     def _bogofilter_all(self, folder, flag):
         listing = self.root / "listing"
         listing.write_text("".join(f"{path}\n" for path in folder.glob("**/cur/*")))
-        return command(*self.bogofilter, "-b", flag, stdin=listing, statuses=VERDICTS)[0]
+        return command(*self.bogofilter, "-b", flag, stdin=listing, statuses=VERDICTS)
 
     def batch(self):
         def train(_):
             self.db.unlink(missing_ok=True)
-            return ours("train", "--db", self.db, self.learned)[0]
+            return ours("train", "--db", self.db, self.learned)
 
         def train_bogofilter(_):
             (self.root / "wordlist.db").unlink(missing_ok=True)
@@ -73,7 +73,7 @@ class Benchmark:
         theirs, self.training = medians((train_bogofilter, train), range(ROUNDS))
         actions = (
             lambda _: self._bogofilter_all(self.judged, "-TT"),
-            lambda _: ours("classify", "--db", self.db, self.judged)[0],
+            lambda _: ours("classify", "--db", self.db, self.judged),
         )
         row("`classify`", "bogofilter", *medians(actions, range(ROUNDS)), 2, self.size)
         row("`train`", "bogofilter", theirs, self.training, 1, self.size)
@@ -113,7 +113,7 @@ class Benchmark:
         with peers.stock_proxy(stock, sink):
             times = medians(
                 [
-                    lambda _, p=p: command(*source, f"127.0.0.1:{p}")[0]
+                    lambda _, p=p: command(*source, f"127.0.0.1:{p}")
                     for p in (stock, daemon.ports["smtp"])
                 ],
                 range(ROUNDS),
@@ -122,15 +122,15 @@ class Benchmark:
 
     def one_message(self, daemon):
         actions = (
-            lambda path: command(*self.bogofilter, "-p", stdin=path, statuses=VERDICTS)[0],
+            lambda path: command(*self.bogofilter, "-p", stdin=path, statuses=VERDICTS),
             lambda path: command(
                 "spamc", "-x", "-d", "127.0.0.1", "-p", daemon.ports["spamd"], stdin=path
-            )[0],
+            ),
         )
         row("one message through spamc", "bogofilter", *medians(actions, self.files), 1.5)
         actions = (
-            lambda _: command(sys.executable, "-c", "pass")[0],
-            lambda path: ours("filter", "--db", self.db, stdin=path)[0],
+            lambda _: command(sys.executable, "-c", "pass"),
+            lambda path: ours("filter", "--db", self.db, stdin=path),
         )
         row("one message through `filter`", "`python -c pass`", *medians(actions, self.files), 8)
 
@@ -165,12 +165,12 @@ class Benchmark:
             self.root / "large.db",
             self.corpus.write(self.root / "large", range(count)),
         )
-        first = ours(*words)[0]
+        first = ours(*words)
         row(
             f"`train` again, {count:,} unchanged",
             "first run",
             first,
-            statistics.median(ours(*words)[0] for _ in range(ROUNDS)),
+            statistics.median(ours(*words) for _ in range(ROUNDS)),
             20,
             count,
         )

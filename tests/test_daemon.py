@@ -26,6 +26,7 @@ from harness.programs import (
     counts,
     is_listening,
     mailfilter,
+    status,
     wait_until,
 )
 from harness.synthetic import deliver, ham, make_maildir, spam
@@ -207,6 +208,13 @@ def test_the_watcher_follows_moves_and_catches_up(db, tmp_path):
     move(path, ".Junk")
     with Daemon(db, "--watch", account):
         wait_until(lambda: counts(db) == (2, 1))
+
+
+def test_a_database_that_the_daemon_makes_has_the_configured_model(db, sample, tmp_path):
+    (tmp_path / "config.toml").write_text(f'model = "multinomial"\nwatch = "{sample}"')
+    with Daemon(db, "--config", tmp_path / "config.toml"):
+        wait_until(lambda: counts(db) == (120, 120))
+    assert status(db)["model"] == "multinomial"
 
 
 def test_a_short_fault_run_loses_and_alters_nothing():

@@ -55,6 +55,7 @@ def test_charsets(label, codec, text):
             "a",
         ),
         ("<title>x</title><script>if (a<b) x</script><a title='>x' href=y>a</a> 1 < 2", "a 1 < 2"),
+        ("<style-x>a</style-x>", "a"),
         ("<![word]>a&#" + "0" * 5000 + "98;", "ab"),
     ],
 )
@@ -122,6 +123,7 @@ def test_subjects(field, subject):
 PLAIN = synthetic.ham() + b"From now on\n"
 SAVED_FORMS = {
     "crlf": crlf(PLAIN),
+    "cr": PLAIN.replace(b"\n", b"\r"),
     "bom": b"\xef\xbb\xbf" + PLAIN,
     "mbox": b"From a@b Mon Jan  1 00:00:00 2024\n"
     + PLAIN.replace(b"\nFrom now", b"\n>From now")
@@ -137,6 +139,13 @@ SAVED_FORMS = {
 @pytest.mark.parametrize("form", SAVED_FORMS)
 def test_one_identity_and_extract_however_it_was_saved(form):
     assert as_example(SAVED_FORMS[form]) == as_example(PLAIN)
+
+
+def test_bare_text_keeps_its_identity_under_our_headers():
+    bare = b"Hello,\n\nno header here\n"
+    assert as_example(apply_edits(bare, Edits((("X-Spam-Score", "1.0"),))), 1) == as_example(
+        bare, 1
+    )
 
 
 def test_a_reused_message_id_is_another_message():

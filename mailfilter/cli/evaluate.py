@@ -84,7 +84,11 @@ def _samples(
             samples.append(
                 trial.Sample(found.source, found.example, found.evidence == Evidence.SPAM)
             )
-    return trial.distinct(samples)
+    kept = trial.distinct(samples)
+    if len(kept) < len(samples):
+        progress.show()
+        common.warn(f"left out {len(samples) - len(kept)} copies of other messages")
+    return kept
 
 
 def _splits(args: argparse.Namespace, samples: list[trial.Sample]) -> tuple[list[trial.Split], str]:

@@ -11,8 +11,9 @@ from mailfilter.daemon.board import Board
 from mailfilter.errors import UserError, cause
 from mailfilter.store.database import file_stamp, writing
 from mailfilter.store.loader import TableCache
+from mailfilter.store.models import read_state
 from mailfilter.training.follower import follow
-from mailfilter.training.session import connect_shared
+from mailfilter.training.session import chosen_spec, connect_shared
 from mailfilter.training.upkeep import Upkeep
 
 log = logging.getLogger("mailfilter")
@@ -53,6 +54,8 @@ def keep_model_fitted(settings: Settings) -> None:
     def fit_if_due(settled: bool) -> None:
         with writing(settings.db, create=False) as db:
             upkeep, started = Upkeep(db), time.monotonic()
+            if not read_state(db):  # the daemon made this database, so no command chose a model
+                upkeep.choose(chosen_spec(settings, upkeep.spec()))
             if not (upkeep.fit_is_due() or (settled and upkeep.unfitted())):
                 return
             upkeep.fit()

@@ -14,6 +14,7 @@ from mailfilter.errors import printable
 from mailfilter.mailboxes.files import BOOKKEEPING
 from mailfilter.mailboxes.sources import Sources
 from mailfilter.store.loader import TableCache
+from mailfilter.store.sightings import Sightings
 from mailfilter.training.scan import Scan
 from mailfilter.training.session import open_session
 
@@ -62,6 +63,8 @@ class Watcher:
         with open_session(self._settings, self._tables) as session:
             outcome = Scan(session.db, self._sources, session.teacher()).run(sources)
             session.apply()
+            if changed is None:
+                Sightings(session.db).prune()
         self._known.update(source.folder.path for source in sources if source.folder)
         for skipped in outcome.not_mail:
             if skipped.failed:

@@ -12,6 +12,7 @@ from mailfilter.parallel import parallel_map
 from mailfilter.training.fitter import count_words, fit_default
 
 NEWER_SHARE = 0.3
+LEAST_SHARE = 0.1  # of each class, on each side of a date
 
 
 class Sample(NamedTuple):
@@ -39,17 +40,24 @@ def distinct(samples: Iterable[Sample]) -> list[Sample]:
     return [kept[identity] for identity in sorted(kept)]
 
 
+def _older_and_newer(samples: list[Sample]) -> Split:
+    ordered = sorted(samples, key=lambda sample: sample.example.dated)
+    cut = len(ordered) - max(round(NEWER_SHARE * len(ordered)), 1)
+    return Split(ordered[:cut], ordered[cut:])
+
+
 def by_date(samples: list[Sample]) -> list[Split]:
-    """Class by class, since people keep ham for years and spam for weeks."""
-    split = Split([], [])
-    for is_spam in (False, True):
-        ordered = sorted(
-            (s for s in samples if s.is_spam == is_spam), key=lambda s: s.example.dated
-        )
-        cut = len(ordered) - max(round(NEWER_SHARE * len(ordered)), 1)
-        split.learned.extend(ordered[:cut])
-        split.judged.extend(ordered[cut:])
-    return [split]
+    """At one date if it divides both classes. Many keep ham for years and spam for weeks."""
+    split = _older_and_newer(samples)
+    classes = [[sample for sample in samples if sample.is_spam == label] for label in (False, True)]
+    if all(
+        sum(sample.is_spam == label for sample in side) >= LEAST_SHARE * len(members)
+        for label, members in enumerate(classes)
+        for side in split
+    ):
+        return [split]
+    ham, spam = map(_older_and_newer, classes)
+    return [Split(ham.learned + spam.learned, ham.judged + spam.judged)]
 
 
 def held_out(samples: list[Sample], amount: float, seed: int) -> list[Split]:

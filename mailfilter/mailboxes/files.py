@@ -38,7 +38,8 @@ _OTHER_FILES = {
 _OTHER_STARTS = tuple(_OTHER_FILES)
 _BINARY = re.compile(rb"[\0-\x08\x10-\x19]")
 BOOKKEEPING = re.compile(
-    r"dovecot[.-]|courier|maildir(?:folder|size)$|subscriptions$|msgFilterRules\.dat$|.*\.(?:msf|lock)$"
+    r"dovecot(?:\.(?:index|list|mailbox)|-(?:uid|keywords|acl|shared|virtual))|courier(?:imap|pop3)"
+    r"|maildir(?:folder|size)$|subscriptions$|msgFilterRules\.dat$|.*\.(?:msf|lock)$"
     r"|\.(?:mh_|xmhcache|uidvalidity|mbsync|DS_Store|nnmaildir)"
 )
 

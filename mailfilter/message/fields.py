@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from mailfilter.message.charsets import decode, decode_words, without_zero_width
-from mailfilter.message.edit import BOM, SUBJECT_TAG, header_end
+from mailfilter.message.edit import BOM, OUR_FIELDS, SUBJECT_TAG, header_end
 from mailfilter.message.mime import MAX_HEADER, ends
 
 MAX_FIELD_CHARACTERS = 5000
@@ -31,6 +31,7 @@ _KNOWN_FIELD = re.compile(
 _SEPARATOR = re.compile(
     rb"From (?![ \t]*:)[^\n]*+\n(?=[!-9;-~]+[ \t]*:|>From )(?:>From [^\n]*+\n)?"
 )
+_OURS_ON_TOP = re.compile(rb"(?:(?:%b):[^\n]*\n(?![ \t])){1,4}" % "|".join(OUR_FIELDS).encode())
 _ESCAPED_FROM = re.compile(rb"\n>+From ")
 
 Field = tuple[str, str]
@@ -43,12 +44,14 @@ class Header(NamedTuple):
 
 
 def normalise(raw: bytes) -> bytes:
-    """LF line ends, and no BOM or mbox separator."""
+    """LF line ends, and no BOM, mbox separator or fields of ours before the mail."""
     raw = raw.removeprefix(BOM)
     if b"\r" in raw:
-        raw = raw.replace(b"\r\n", b"\n")
-    if separator := _SEPARATOR.match(raw):
-        raw = raw[separator.end() :]
+        raw = raw.replace(b"\r\n", b"\n").replace(b"\r\n", b"\n")  # some are converted twice
+        raw = raw if b"\n" in raw else raw.replace(b"\r", b"\n")
+    for added in (_SEPARATOR, _OURS_ON_TOP):
+        if found := added.match(raw):
+            raw = raw[found.end() :]
     return raw
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 _TAG = re.compile(
     r"<(!--(?:-?>|(?:[^-]++|-(?!-!?>))*+(?:--!?>)?)"
-    r"|(?i:style|script|title)\b(?:[^<]++|<(?!/(?i:style|script|title|head)|(?i:body)))*+"
+    r"|(?i:style|script|title)(?=[\s>/])(?:[^<]++|<(?!/(?i:style|script|title|head)|(?i:body)))*+"
     r"""|[a-zA-Z/!?](?:[^>=]++|=\s*+(?:"[^"]{0,2000}+"|'[^']{0,2000}+')?)*+>?)"""
 )
 _NAME = re.compile(r"/?[a-z][a-z0-9:]{0,20}")

@@ -28,8 +28,8 @@ class DatabaseError(UserError):
     pass
 
 
-class DatabaseBusyError(DatabaseError):
-    pass
+class TransientError(DatabaseError):
+    """A lock or a full disk: the stored model may well be sound."""
 
 
 @contextmanager
@@ -39,7 +39,11 @@ def explained(path: str) -> Iterator[None]:
     except sqlite3.Error as error:
         code = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
         fix = _FIXES.get(code, "restore it from a backup, or move it away and train again")
-        kind = DatabaseBusyError if code == "SQLITE_BUSY" else DatabaseError
+        kind = (
+            TransientError
+            if code in ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR")
+            else DatabaseError
+        )
         raise kind(f"database {path}: {error}; {fix}") from error
 
 
@@ -79,9 +83,10 @@ def connect_reader(path: str) -> Connection:
     except OSError as error:
         raise DatabaseError(f"database {cause(error)}; run as its owner") from None
     # Another user must not create the -wal and -shm files: the owner could not write to them.
-    stranger = os.geteuid() not in (0, owner) and not os.path.exists(path + "-wal")
+    may_create = os.geteuid() in (0, owner) and os.access(os.path.dirname(path) or ".", os.W_OK)
+    ordinary = may_create or os.path.exists(path + "-wal")
     with explained(path):
-        db = _connect(path, READ_WAIT_SECONDS, "immutable=1" if stranger else "mode=rw")
+        db = _connect(path, READ_WAIT_SECONDS, "mode=rw" if ordinary else "immutable=1")
         try:
             if not _format_version(db, path):
                 raise _missing(path)

@@ -13,8 +13,8 @@ from mailfilter.bayes.ngram import NgramModel, Table
 from mailfilter.store import models
 from mailfilter.store.database import (
     Connection,
-    DatabaseBusyError,
     DatabaseError,
+    TransientError,
     connect_reader,
     explained,
     file_stamp,
@@ -83,7 +83,7 @@ class LiveModel:
             previous, self.last = self.last, None
             try:
                 self.last = self._load(previous, stamp[:1])
-            except DatabaseBusyError:
+            except TransientError:
                 if not previous:
                     raise
                 self.last = previous
