@@ -1,9 +1,12 @@
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import properties, synthetic
 from harness.clients import crlf
+from harness.programs import PROJECT
 from mailfilter.frontends.smtp.codec import DataReader, framed
 from mailfilter.mailboxes.mbox import split_mbox
 from mailfilter.message.edit import Edits, apply_edits
@@ -73,3 +76,9 @@ def test_mbox_splits_only_at_separators(convert, step):
         first,
         second,
     ]
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Python before 3.11.5, as in Debian 12, matches those wrongly."""
+    sources = (PROJECT / "mailfilter").rglob("*.py")
+    assert [path.name for path in sources if re.search(r"\)[*+?]\+", path.read_text())] == []

@@ -7,10 +7,13 @@ OUR_FIELDS = ("X-Spam-Flag", "X-Spam-Score", "X-Spam-Level", "X-Spam-Status")
 BOM = b"\xef\xbb\xbf"
 
 # An mbox separator stays first. So do stray folded lines, which would join our last field.
-_LEAD = re.compile(rb"(?:\xef\xbb\xbf)?(?:From (?![ \t]*:)[^\n]*+\n)?(?:[ \t][^\n]*+\n)*+")
+_LEAD = re.compile(
+    rb"(?:\xef\xbb\xbf)?(?:From (?![ \t]*:)[^\n]*+\n)?"
+    rb"(?:[ \t](?s:.*?)\n(?![ \t][^\n]*+\n))?"
+)
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _OUR_FIELD = re.compile(
-    rb"(?im)^(?:%b)[ \t]*:[^\n]*+(?:\n[ \t][^\n]*+)*+\n?" % "|".join(OUR_FIELDS).encode()
+    rb"(?im)^(?:%b)[ \t]*:(?s:.*?)(?:\n(?![ \t])|\Z)" % "|".join(OUR_FIELDS).encode()
 )
 _SUBJECT = re.compile(rb"(?im)^subject[ \t]*:[ \t]?")
 

@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 _TAG = re.compile(
-    r"<(!--(?:-?>|(?:[^-]++|-(?!-!?>))*+(?:--!?>)?)"
-    r"|(?i:style|script|title)(?=[\s>/])(?:[^<]++|<(?!/(?i:style|script|title|head)|(?i:body)))*+"
-    r"""|[a-zA-Z/!?](?:[^>=]++|=\s*+(?:"[^"]{0,2000}+"|'[^']{0,2000}+')?)*+>?)"""
+    r"<(!--(?:-?>|(?:[^-]++|-(?!-!?>))*(?:--!?>)?)"
+    r"|(?i:style|script|title)(?=[\s>/])(?:[^<]++|<(?!/(?i:style|script|title|head)|(?i:body)))*"
+    r"""|[a-zA-Z/!?](?:[^>=]++|=\s*+(?:"[^"]{0,2000}+"|'[^']{0,2000}+')?)*>?)"""
 )
 _NAME = re.compile(r"/?[a-z][a-z0-9:]{0,20}")
 _HIDING = re.compile(
@@ -20,7 +20,7 @@ _HIDING = re.compile(
 )
 _HIDDEN_ATTRIBUTE = re.compile(r"\shidden[\s>=/]")
 _QUOTED = re.compile(r"""\"[^"]*"|'[^']*'""")
-_MEDIA_BLOCK = re.compile(r"@media[^{]{0,200}+\{(?:[^{}]*+\{[^{}]*+\})*+")
+_MEDIA_BLOCK = re.compile(r"@media[^{]{0,200}+\{(?:[^{}]*+\{[^{}]*+\})*")
 _FONT_SIZE = re.compile(r"font-size\s*:\s*(\d{0,4}(?:\.\d{1,4})?)\s*(px|pt)?")
 _WHITE = r"(?:#?f[c-f]f[c-f]f[c-f]|#fff\b|white|rgba?\(\s*25\d\s*,\s*25\d\s*,\s*25\d|transparent)"
 _COLOUR = re.compile(rf"""(?<![\w-])color\s*[:=][\s"']*+({_WHITE})?""")

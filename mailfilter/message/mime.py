@@ -23,7 +23,7 @@ MESSAGE_TYPES = ("message/rfc822", "message/global")
 _ENCODINGS = ("base64", "quoted-printable")
 
 _MIME_FIELD = re.compile(
-    rb"\ncontent-(type|transfer-encoding|disposition)[ \t]*:([^\n]*+(?:\n[ \t][^\n]*+)*+)", re.I
+    rb"\ncontent-(type|transfer-encoding|disposition)[ \t]*:([^\n]*+(?:\n[ \t][^\n]*+)*)", re.I
 )
 _FIELD_START = re.compile(rb"[!-9;-~]{1,80}[ \t]*:|\r?\n")
 _DELIMITER = re.compile(rb"\n--([^\n]{0,250})")
