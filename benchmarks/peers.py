@@ -1,13 +1,12 @@
 """The peers: Rspamd with its Bayes classifier alone, and aiosmtpd's stock proxy."""
 
 import http.client
-import subprocess
 import sys
 import threading
 from contextlib import ExitStack, closing, contextmanager
 
-from harness.programs import free_port, is_listening, wait_until
-from harness.servers import find
+from harness.programs import free_port
+from harness.servers import running
 
 _RSPAMD = """
 options {{
@@ -34,17 +33,6 @@ worker "rspamd_proxy" {{
   upstream "local" {{ self_scan = true; default = true; }}
 }}
 """
-
-
-@contextmanager
-def running(command, *ports, **options):
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([find(command[0]), *map(str, command[1:])], **quiet, **options) as server:
-        try:
-            wait_until(lambda: all(map(is_listening, ports)), 90)
-            yield
-        finally:
-            server.terminate()
 
 
 @contextmanager

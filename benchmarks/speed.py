@@ -23,7 +23,7 @@ from benchmarks.measuring import (
 )
 from harness.clients import spamd
 from harness.programs import Daemon, free_port
-from harness.servers import find
+from harness.servers import find, running
 
 ROUNDS = 3
 VERDICTS = (0, 1, 2)  # bogofilter's exit statuses
@@ -193,7 +193,7 @@ def main():
         os.sync()
         benchmark.batch()
         with (
-            peers.running(
+            running(
                 ["smtp-sink", *["-u", "nobody"] * (os.geteuid() == 0), f"127.0.0.1:{sink}", 256],
                 sink,
             ),

@@ -38,6 +38,17 @@ def run(program, *arguments, stdin=b"", **options):
     return done.stdout
 
 
+@contextmanager
+def running(command, *ports, **options):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([find(command[0]), *map(str, command[1:])], **quiet, **options) as server:
+        try:
+            wait_until(lambda: all(map(is_listening, ports)), 90)
+            yield
+        finally:
+            server.terminate()
+
+
 def snippet(name, replacements=None):
     text = (PROJECT / "config" / name).read_text()
     for old, new in (replacements or {}).items():
@@ -174,14 +185,8 @@ service anvil {{
 def dovecot(root, extra=""):
     """Yields its IMAP port. The account is root/home/Maildir, and its password is "secret"."""
     port = free_port()
-    with subprocess.Popen(
-        [find("dovecot"), "-F", "-c", dovecot_config(root, port, extra)]
-    ) as server:
-        try:
-            wait_until(lambda: is_listening(port))
-            yield port
-        finally:
-            server.terminate()
+    with running(["dovecot", "-F", "-c", dovecot_config(root, port, extra)], port):
+        yield port
 
 
 class Postgres:

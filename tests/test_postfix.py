@@ -89,6 +89,28 @@ def test_a_rejection_reaches_the_sender(start, arrangement):
     assert send_mail(postfix.port, spam(), CLIENT).startswith("550 5.7.1")
 
 
+@pytest.mark.needs("spamass-milter")
+def test_spamass_milter_works_unchanged(model, open_folder):
+    port = free_port()
+    with Daemon(model, listeners=["spamd"]) as daemon:
+        command = [
+            "spamass-milter",
+            "-p",
+            f"inet:{port}@127.0.0.1",
+            "--",
+            "-d",
+            "127.0.0.1",
+            "-p",
+            daemon.ports["spamd"],
+        ]
+        with (
+            servers.running(command, port),
+            servers.postfix(open_folder, "milter", port, 0) as postfix,
+        ):
+            send_mail(postfix.port, spam(1), CLIENT)
+            assert b"\nX-Spam-Flag: YES\n" in arrival(postfix, 1)
+
+
 def test_quarantine_holds_the_message(start):
     _, postfix = start("milter", "--quarantine-at", 5)
     assert send_mail(postfix.port, spam(), CLIENT).startswith("250")

@@ -90,6 +90,13 @@ def test_mail_that_we_filed_waits_to_be_rescued(account, db):
     assert counts(db) == (2, 1)
 
 
+def test_our_own_filing_never_overrules_a_person(account, db):
+    deliver(account / ".Junk", FLAGGED + ham(), 1, None)
+    train(db, account, "--ham", "-", stdin=ham())
+    assert "known as ham" in train(db, account, "--rescue-days", 0)
+    assert counts(db) == (0, 1)
+
+
 def test_both_labels_settle_as_ham_and_then_the_latest_move_wins(account, db):
     for folder in (account, account / ".Junk"):
         deliver(folder, ham(), 1)

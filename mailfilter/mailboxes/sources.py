@@ -20,7 +20,7 @@ from mailfilter.mailboxes.reading import map_mail
 from mailfilter.message.example import Example, as_example
 from mailfilter.message.fields import header_block, normalise
 
-REASONS = {
+REASONS: dict[int, str] = {
     Evidence.UNREAD: "unread",
     Evidence.UNREAD_SPAM: "filed by us as spam, and may yet be rescued",
     Evidence.IGNORED: "in a folder that is left out",
@@ -51,6 +51,7 @@ class Found(NamedTuple):
     evidence: Evidence  # UNREAD_SPAM only while it may yet be rescued
     saved_at: int
     in_mbox: bool
+    self_filed: bool  # a filter put it in Junk, and nobody has read it
 
 
 class _Read(NamedTuple):
@@ -132,7 +133,15 @@ class Sources:
                     yield index, Skipped(read.source, "not mail: text with no mail header")
                     continue
             evidence = self._evidence(source, file, read)
-            yield index, Found(read.source, read.example, evidence, read.saved_at, read.in_mbox)
+            self_filed = evidence == Evidence.UNREAD_SPAM and read.flagged
+            if evidence == Evidence.UNREAD_SPAM and not (
+                self_filed and self.may_be_rescued(read.saved_at)
+            ):
+                evidence = Evidence.SPAM
+            yield (
+                index,
+                Found(read.source, read.example, evidence, read.saved_at, read.in_mbox, self_filed),
+            )
 
     def _mostly_has_headers(self, source: Source) -> bool:
         """Bare text is a stray note among real mail, but a folder of it is a corpus of bodies."""
@@ -148,12 +157,7 @@ class Sources:
             named = [os.path.basename(file.path)] if read.in_mbox else []
             role = self._names.role([*named, *marks.labels])
             source = source._replace(role=role or source.role)
-        evidence = source.evidence(marks)
-        if evidence == Evidence.UNREAD_SPAM and not (
-            read.flagged and self.may_be_rescued(read.saved_at)
-        ):
-            return Evidence.SPAM
-        return evidence
+        return source.evidence(marks)
 
 
 def _has_header(mail: Mail) -> bool:

@@ -13,7 +13,7 @@ _TAG = re.compile(
     r"|(?i:style|script|title)(?=[\s>/])(?:[^<]++|<(?!/(?i:style|script|title|head)|(?i:body)))*"
     r"""|[a-zA-Z/!?](?:[^>=]++|=\s*+(?:"[^"]{0,2000}+"|'[^']{0,2000}+')?)*>?)"""
 )
-_NAME = re.compile(r"/?[a-z][a-z0-9:]{0,20}")
+_NAME = re.compile(r"/?[a-z][^\s/>]{0,20}")
 _HIDING = re.compile(
     r"display\s*:\s*none|visibility\s*:\s*hidden|opacity\s*:\s*0(?:\.0+)?(?![.\d])"
     r"|(?:left|top|text-indent)\s*:\s*-\d{3}|max-height\s*:\s*0(?![.\d])"

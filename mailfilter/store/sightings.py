@@ -14,6 +14,10 @@ class Sighting(NamedTuple):
     dated: int
 
 
+# A Sighting as a plain tuple, which is quicker when there are hundreds of thousands.
+SightingRow = tuple[bytes, int, bytes, int]
+
+
 class Sightings:
     def __init__(self, db: Connection) -> None:
         self._db = db
@@ -25,8 +29,7 @@ class Sightings:
             self._db.execute("insert or ignore into folders (path, explicit) values (?, ?)", key)
         return int(self._db.execute(query, key).fetchone()[0])
 
-    def in_folder(self, folder: int) -> dict[bytes, tuple[bytes, int, bytes, int]]:
-        """Plain tuples, laid out as Sighting: there may be hundreds of thousands."""
+    def in_folder(self, folder: int) -> dict[bytes, SightingRow]:
         query = "select name, evidence, identity, dated from sightings where folder = ?"
         return {row[0]: row for row in self._db.execute(query, (folder,)).fetchall()}
 

@@ -12,7 +12,7 @@ from mailfilter.mailboxes.folders import File, Marks
 from mailfilter.mailboxes.labels import Evidence, Role
 from mailfilter.mailboxes.sources import REASONS, Found, Source, Sources
 from mailfilter.store.database import Connection, transaction
-from mailfilter.store.sightings import Sighting, Sightings
+from mailfilter.store.sightings import Sighting, SightingRow, Sightings
 from mailfilter.training.teacher import TOO_OLD, Outcome, Teacher
 
 Progress = Callable[[int, int], None]
@@ -69,7 +69,7 @@ class Scan:
         evidences = {
             marks: source.evidence(marks or Marks()) for marks in {file.marks for file in files}
         }
-        unread, unchanged = [], []
+        to_read, unchanged = [], []
         for file in files:
             evidence = evidences[file.marks]
             if evidence == Evidence.DELETED:
@@ -80,18 +80,16 @@ class Scan:
             ):
                 unchanged.append((file, sighting))
             else:
-                unread.append(file)
+                to_read.append(file)
         self._news[source] = _FolderNews(folder, list(known))
         if unchanged:
             self.roots_with_mail.add(source.root)
         if source.explicit:
-            return unread + self._assert_labels(unchanged, source.role == Role.SPAM)
-        self._skipped.update(REASONS.get(sighting[1], "seen before") for _, sighting in unchanged)  # type: ignore[call-overload]
-        return unread
+            return to_read + self._assert_labels(unchanged, source.role == Role.SPAM)
+        self._skipped.update(REASONS.get(sighting[1], "seen before") for _, sighting in unchanged)
+        return to_read
 
-    def _stands(
-        self, sighting: tuple[bytes, int, bytes, int], evidence: Evidence, file: File
-    ) -> bool:
+    def _stands(self, sighting: SightingRow, evidence: Evidence, file: File) -> bool:
         _, recorded, _, saved_at = sighting
         if recorded == Evidence.UNREAD_SPAM:
             waiting = evidence == recorded or file.marks is None
@@ -101,7 +99,7 @@ class Scan:
         return recorded == Evidence.SPAM and evidence == Evidence.UNREAD_SPAM
 
     def _assert_labels(
-        self, unchanged: list[tuple[File, tuple[bytes, int, bytes, int]]], is_spam: bool
+        self, unchanged: list[tuple[File, SightingRow]], is_spam: bool
     ) -> list[File]:
         """Returns the files that must be read after all, because the ledger lacks them."""
         teacher, missing = self._teacher, []
@@ -125,6 +123,9 @@ class Scan:
             self._accounts[source.root] = self._sightings.folder_id(source.root)
         return self._accounts[source.root]
 
+    def _is_ham(self, identity: bytes) -> bool:
+        return self._teacher.ledger.labels([identity]).get(identity) is False
+
     def _consider(self, source: Source, file: File, found: Found) -> None:
         example, evidence = found.example, found.evidence
         self.roots_with_mail.add(source.root)
@@ -139,7 +140,9 @@ class Scan:
                 example.identity, self._account(source)
             ):
                 evidence = Evidence.HAM
-        if evidence in _LABELS:
+        if evidence == Evidence.SPAM and found.self_filed and self._is_ham(example.identity):
+            self._skipped["filed by us as spam, but known as ham"] += 1
+        elif evidence in _LABELS:
             self._teacher.learn(example, evidence == Evidence.SPAM)
         else:
             self._skipped[REASONS[evidence]] += 1
