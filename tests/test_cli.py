@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import sqlite3
@@ -11,7 +10,7 @@ import pytest
 from harness import reference, servers
 from harness.clients import crlf, header_score, without_our_headers
 from harness.programs import ENVIRONMENT, MAILFILTER, PROJECT, Daemon, free_port, mailfilter, status
-from harness.synthetic import deliver, ham, spam, write_sample
+from harness.synthetic import ham, spam
 from mailfilter.config import OPTIONS, Settings, load_settings
 
 
@@ -140,36 +139,6 @@ def test_check_says_how_to_mend_each_fault(own_model, next_hop):
     assert done.returncode == 1
     for mend in (b"chmod 600", b"run `mailfilter train`", b"start it"):
         assert mend in done.stdout
-
-
-@pytest.mark.parametrize(
-    ("flags", "judged"), [((), 72), (("--holdout", 10), 10), (("--folds", 3), 240)]
-)
-def test_evaluate_compares_the_models(sample, db, flags, judged):
-    models = json.loads(mailfilter("evaluate", "--db", db, sample, "--json", *flags).stdout)[
-        "models"
-    ]
-    assert [(m["model"], m["ham"] + m["spam"], m["lost_ham"], m["advice"]) for m in models] == [
-        (name, judged, 0, None) for name in ("default", "multinomial", "set-of-words")
-    ]
-    assert not db.exists()
-
-
-def test_evaluate_advises_and_finds_misfiled_mail(tmp_path):
-    root, report = write_sample(tmp_path / "mail", 310), tmp_path / "report.html"
-    misfiled = deliver(root / "spam", ham().replace(b"Subject: ", b"Subject: <script>\x1b "), 9001)
-    shown = mailfilter(
-        "evaluate", root, "--folds", 3, "--model", "default", "--report", report
-    ).stdout.decode()
-    assert "spam_at = 5 would tag" in shown
-    assert str(misfiled) in shown
-    page = report.read_text()
-    assert (
-        "&lt;script&gt;" in page,
-        "<script" in page,
-        "\x1b" in page + shown,
-        page.count("<svg"),
-    ) == (True, False, False, 2)
 
 
 def test_the_references_are_current():

@@ -18,7 +18,7 @@ BITS = 20  # 22 ranked no better
 TABLE_SIZE = 1 << BITS
 FIELDS = ("subject", "sender", "addresses", "route", "other headers", "structure", "body")
 BODY = len(FIELDS) - 1  # later slots are passages of the body, which share its weights
-BODY_HEAD, BODY_TAIL = 1500, 1000
+BODY_HEAD, BODY_TAIL = 1000, 1500
 PASSAGE_BYTES = 650
 MAX_PASSAGES = 10
 

@@ -47,7 +47,7 @@ def spam_margin(counts: Counts) -> float:
     """The margin that scores 5. It rises when ham is scarce, in number or beside spam."""
     ham, spam = max(counts.ham, 1), max(counts.spam, 1)
     imbalance = math.log(spam / ham)
-    shift = 0.15 * max(imbalance - 1, 0) - 0.05 * min(max(-imbalance - 1, 0), 1.5)
+    shift = 0.25 * max(imbalance - 1, 0) - 0.08 * min(max(-imbalance - 1, 0), 1.5)
     return 0.64 + 1.4 / math.sqrt(ham) + shift
 
 

@@ -14,7 +14,7 @@ from mailfilter.message.fields import (
 )
 from mailfilter.message.mime import MESSAGE_TYPES, Part, ends, leaves, transfer_decode
 
-TEXT_HEAD, TEXT_TAIL = 3000, 1000  # characters kept; the tail finds a pitch behind filler
+TEXT_HEAD, TEXT_TAIL = 2500, 1500  # characters kept; the tail finds a pitch behind filler
 MAX_STRUCTURE = 1000
 MAX_LINK_HOSTS = 20
 MAX_TEXT_BYTES = 600_000  # decoded in all, shared among the parts
