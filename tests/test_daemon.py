@@ -4,6 +4,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import zlib
 
 import pytest
@@ -164,6 +165,18 @@ def test_dead_children_are_replaced_and_orphans_leave(model):
         assert "Spam: True" in spamd(daemon.ports["spamd"], spam())[0]
         daemon.process.kill()
         wait_until(lambda: not is_listening(daemon.ports["spamd"]))
+
+
+def test_a_stuck_worker_is_replaced(model):
+    impatient = (
+        "import sys; from mailfilter.daemon import supervisor; supervisor.STUCK_SECONDS = 3;"
+        " from mailfilter.cli.main import main; del sys.argv[0]; main()"
+    )
+    with Daemon(model, listeners=["spamd"], prefix=(sys.executable, "-c", impatient)) as daemon:
+        for pid in daemon.children():
+            os.kill(pid, signal.SIGSTOP)
+        assert "Spam: True" in spamd(daemon.ports["spamd"], spam())[0]
+        assert "is stuck" in daemon.log
 
 
 def test_systemd_hears_readiness_and_the_watchdog(model, open_folder):
