@@ -36,7 +36,7 @@ def edit(raw):
 def extract(raw):
     found = unpack(as_example(raw).packed)
     assert len(found.text) <= TEXT_HEAD + TEXT_TAIL + 1
-    bounds = features(found).bounds
+    bounds = features([found])[0].bounds
     assert (bounds[1:] > bounds[:-1]).all()
 
 

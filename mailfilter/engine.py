@@ -7,7 +7,7 @@ from mailfilter.config import Settings
 from mailfilter.decision import Action, Decision, not_scored, shown_score, symbol_of, verdict_of
 from mailfilter.errors import cause
 from mailfilter.message.edit import Edits
-from mailfilter.message.extract import extract
+from mailfilter.message.extract import extracts
 from mailfilter.store.loader import LiveModel
 
 MAX_STARS = 50
@@ -19,18 +19,24 @@ class Engine:
         self.model = LiveModel(settings.db)
 
     def decide(self, raw: bytes) -> Decision:
+        return self.decide_all([raw])[0]
+
+    def decide_all(self, raws: list[bytes]) -> list[Decision]:
         """Never raises, and no failure yields a spam verdict or a rejection."""
-        if len(raw) > self.settings.max_message_bytes:
-            return self.too_large()
+        if any(len(raw) > self.settings.max_message_bytes for raw in raws):
+            return self._failed(raws, self.too_large())
         reason = "no-model"
         try:
             classifier = self.model.get()
-            reason = "error"
-            return self._scored(classifier.score(extract(raw)), classifier.counts.ready)
+            reason, ready = "error", classifier.counts.ready
+            return [self._scored(score, ready) for score in classifier.scores(extracts(raws))]
         except Exception as error:
-            return not_scored(
-                reason, cause(error), "defer" if self.settings.on_failure == "defer" else "accept"
-            )
+            action: Action = "defer" if self.settings.on_failure == "defer" else "accept"
+            return self._failed(raws, not_scored(reason, cause(error), action))
+
+    def _failed(self, raws: list[bytes], decision: Decision) -> list[Decision]:
+        """The fault of one message must not touch the others."""
+        return [decision] if len(raws) == 1 else list(map(self.decide, raws))
 
     def too_large(self) -> Decision:
         return not_scored(

@@ -242,7 +242,7 @@ def test_any_sequence_equals_training_on_what_remains(name, steps):
                 if rebuild:
                     session.upkeep.fit()
             model = LiveModel(chosen.db).get()
-            return model.counts, [model.score(extract(message(n % 2, n))) for n in range(10)]
+            return model.counts, model.scores(extract(message(n % 2, n)) for n in range(10))
 
     batches = [[(0, False), (1, True)], *steps]
     remaining = {number: label for batch in batches for number, label in batch}

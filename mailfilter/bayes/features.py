@@ -5,6 +5,7 @@ A change here changes what stored models mean: raise FEATURES_VERSION, and they 
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -42,8 +43,10 @@ _LOOK_ALIKES = str.maketrans(
     "аеорсухіјѕԁһӏԛԝкАВЕКМНОРСТУХІЈЅαεικνορυχϲΑΒΕΖΗΙΚΜΝΟΡΤΥΧıɑɡ",
     "aeopcyxijsdhlqwkABEKMHOPCTYXIJSaeikvopuxcABEZHIKMNOPTYXiag",
 )
-_DISGUISE = re.compile("[\u0131\u0251\u0261\u0300-\u052f]")
-_LOOK_ALIKES.update(dict.fromkeys(range(0x300, 0x370)))  # type: ignore[arg-type]
+_ACCENTS = range(0x300, 0x370)
+# A list, and only for stretches that need it: `translate` is slow on what its table lacks.
+_FOLDED = [None if code in _ACCENTS else _LOOK_ALIKES.get(code, code) for code in range(0x530)]
+_DISGUISED = re.compile("[\u0131\u0251\u0261\u0300-\u052f][\0-\u052f]*")
 
 
 class Features(NamedTuple):
@@ -55,8 +58,7 @@ def fold(text: str) -> bytes:
     """Undo styled, accented and look-alike letters. Case stays: shouting is a clue."""
     if not text.isascii():
         text = unicodedata.normalize("NFKD", text)
-        if _DISGUISE.search(text):
-            text = text.translate(_LOOK_ALIKES)
+        text = _DISGUISED.sub(lambda stretch: stretch[0].translate(_FOLDED), text)
     return text.encode()
 
 
@@ -120,11 +122,11 @@ def features_of(slots: list[bytes]) -> Features:
     return Features(keys[: bounds[-1]] & _MASK, bounds)
 
 
-def features(extract: Extract) -> Features:
-    return features_of(slot_texts(extract))
+def features(extracts: Iterable[Extract]) -> list[Features]:
+    return list(map(features_of, list(map(slot_texts, extracts))))
 
 
-def learned_features(extract: Extract) -> Features:
+def learned_features(extracts: Iterable[Extract]) -> list[Features]:
     """The fields and the last passage, which is a footer in ham and may be the pitch in spam."""
-    slots = slot_texts(extract)
-    return features_of(slots[: BODY + 1] + slots[BODY + 1 :][-1:])
+    learned = [slots[: BODY + 1] + slots[BODY + 1 :][-1:] for slots in map(slot_texts, extracts)]
+    return list(map(features_of, learned))

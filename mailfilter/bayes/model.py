@@ -1,5 +1,6 @@
 """What every classifier offers, and the scale of its scores."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from mailfilter.message.extract import Extract
@@ -48,7 +49,7 @@ class Explanation(NamedTuple):
 class Classifier(Protocol):
     counts: Counts
 
-    def score(self, extract: Extract) -> Score: ...
+    def scores(self, extracts: Iterable[Extract]) -> list[Score]: ...
 
     def explain(self, extract: Extract) -> Explanation: ...
 

@@ -6,6 +6,7 @@ docs/model.md gives the mathematics.
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -96,8 +97,10 @@ class NgramModel:
     def _points_per_margin(self) -> float:
         return SPAM_SCORE / (spam_margin(self.counts) - HAM_MARGIN)
 
-    def score(self, extract: Extract) -> Score:
-        votes = self._votes(features(extract))
+    def scores(self, extracts: Iterable[Extract]) -> list[Score]:
+        return [self._score(self._votes(found)) for found in features(extracts)]
+
+    def _score(self, votes: _Votes) -> Score:
         margin = sum(votes.margins[:BODY]) + votes.body_margin
         value = (margin - HAM_MARGIN) * self._points_per_margin()
         return Score(value, 0.5 + 0.5 * math.tanh(PROBABILITY_SLOPE * (value - SPAM_SCORE / 2) / 2))

@@ -53,7 +53,10 @@ class TextbookModel:
     def _prior(self) -> float:
         return math.log(self.counts.spam / self.counts.ham)
 
-    def score(self, extract: Extract) -> Score:
+    def scores(self, extracts: Iterable[Extract]) -> list[Score]:
+        return list(map(self._score, extracts))
+
+    def _score(self, extract: Extract) -> Score:
         if not min(self.counts):
             return Score(SPAM_SCORE / 2, 0.5)
         odds = self._prior() + math.fsum(term for _, _, term in self._terms(extract))
@@ -61,7 +64,7 @@ class TextbookModel:
         return Score(odds + SPAM_SCORE * (odds > 0), 0.5 + 0.5 * math.tanh(odds / 2))
 
     def explain(self, extract: Extract) -> Explanation:
-        value = self.score(extract).value
+        value = self._score(extract).value
         if not min(self.counts):
             return Explanation({"baseline": value}, [])
         terms = self._terms(extract)

@@ -3,9 +3,10 @@
 import argparse
 import json
 import sys
+from collections.abc import Iterator
 
 from mailfilter.cli import common
-from mailfilter.decision import shown_score
+from mailfilter.decision import Decision, shown_score
 from mailfilter.engine import Engine
 from mailfilter.errors import printable
 from mailfilter.mailboxes.files import STDIN, Mail, Skipped
@@ -35,8 +36,10 @@ def run(args: argparse.Namespace) -> int:
     LiveModel(settings.db).get()  # fails early; the engine loads its own, after any fork
     engine = Engine(settings)
 
-    def judge(mail: Mail) -> str | Skipped:
-        decision = engine.decide(mail.raw)
+    def judge(mails: list[Mail]) -> Iterator[str | Skipped]:
+        return map(line_of, mails, engine.decide_all([mail.raw for mail in mails]))
+
+    def line_of(mail: Mail, decision: Decision) -> str | Skipped:
         if decision.reason:
             return Skipped(mail.source, decision.detail, True)
         if args.json:

@@ -5,7 +5,7 @@ import argparse
 from mailfilter.cli import common
 from mailfilter.mailboxes.files import Skipped
 from mailfilter.mailboxes.reading import map_paths
-from mailfilter.message.example import as_example
+from mailfilter.mailboxes.sources import examples_of
 from mailfilter.store.database import connect_reader
 from mailfilter.training.session import open_session
 
@@ -27,13 +27,11 @@ def run(args: argparse.Namespace) -> int:
     if not settings.ledger:
         connect_reader(settings.db).close()
     identities, status = set(), 0
-    for result in map_paths(
-        lambda mail: as_example(mail.raw).identity, args.paths, settings.max_message_bytes
-    ):
+    for result in map_paths(examples_of, args.paths, settings.max_message_bytes):
         if isinstance(result, Skipped):
             status |= common.report_skipped([result])
         else:
-            identities.add(result)
+            identities.add(result.identity)
     with open_session(settings) as session:
         forgotten = session.forget(identities)
         session.apply_and_fit()

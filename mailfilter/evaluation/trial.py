@@ -8,7 +8,7 @@ from mailfilter.bayes.model import DEFAULT_MODEL, Classifier, ModelSpec
 from mailfilter.bayes.textbook import TextbookModel
 from mailfilter.errors import UserError
 from mailfilter.message.example import Example, unpack
-from mailfilter.parallel import parallel_map
+from mailfilter.parallel import map_batches
 from mailfilter.training.fitter import count_words, fit_default
 
 NEWER_SHARE = 0.3
@@ -95,5 +95,5 @@ def _fitted(spec: ModelSpec, samples: list[Sample]) -> Classifier:
 def judge(spec: ModelSpec, split: Split) -> list[Judged]:
     model = _fitted(spec, split.learned)
     packed = (sample.example.packed for sample in split.judged)
-    scores = parallel_map(lambda one: model.score(unpack(one)).value, packed)
-    return list(map(Judged, split.judged, scores))
+    scored = map_batches(lambda batch: model.scores(list(map(unpack, batch))), packed)
+    return list(map(Judged, split.judged, (score.value for batch in scored for score in batch)))

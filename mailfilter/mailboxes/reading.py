@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import TypeVar
 
 from mailfilter.errors import UserError
 from mailfilter.mailboxes.files import STDIN, Mail, Skipped, read_file
 from mailfilter.mailboxes.folders import File, expand, files_under
-from mailfilter.parallel import parallel_map
+from mailfilter.parallel import batches, map_batches
 
 R = TypeVar("R")
 _STREAMED_FROM = 1 << 20  # a larger file may be a long mbox, which no one worker should get whole
 _BYTES_A_WEIGHT = 20_000
 
+Job = Callable[[list[Mail]], Iterable[R]]  # a result for each
 _Work = tuple[int, str, bool, Mail | Skipped | None]
 
 
@@ -26,9 +28,11 @@ def _is_streamed(file: File) -> bool:
     )
 
 
-def map_mail(
-    job: Callable[[Mail], R], files: list[File], limit: int
-) -> Iterator[tuple[int, R | Skipped]]:
+def _weight(item: Mail | Skipped | None) -> int:
+    return 1 + len(item.raw) // _BYTES_A_WEIGHT if isinstance(item, Mail) else 1
+
+
+def map_mail(job: Job[R], files: list[File], limit: int) -> Iterator[tuple[int, R | Skipped]]:
     """The result for each message, in order, with the index of its file."""
 
     def work() -> Iterator[_Work]:
@@ -38,17 +42,19 @@ def map_mail(
             else:
                 yield index, file.path, file.marks is not None, None
 
-    def run(task: _Work) -> tuple[int, list[R | Skipped]]:
-        index, path, single, item = task
-        items = [item] if item else read_file(path, limit, single=single)
-        return index, [job(found) if isinstance(found, Mail) else found for found in items]
+    def run(tasks: list[_Work]) -> list[tuple[int, R | Skipped]]:
+        read = (
+            (index, found)
+            for index, path, single, item in tasks
+            for found in ([item] if item else read_file(path, limit, single=single))
+        )
+        results: list[tuple[int, R | Skipped]] = []
+        for batch in batches(read, lambda pair: _weight(pair[1])):  # only now are sizes known
+            done = iter(job([found for _, found in batch if isinstance(found, Mail)]))
+            results += [(n, next(done) if isinstance(found, Mail) else found) for n, found in batch]
+        return results
 
-    def weight(task: _Work) -> int:
-        return 1 + len(task[3].raw) // _BYTES_A_WEIGHT if isinstance(task[3], Mail) else 1
-
-    for index, results in parallel_map(run, work(), weight):
-        for result in results:
-            yield index, result
+    return chain.from_iterable(map_batches(run, work(), lambda task: _weight(task[3])))
 
 
 def no_mail(path: str, skipped: Skipped | None = None) -> UserError:
@@ -60,9 +66,7 @@ def no_mail(path: str, skipped: Skipped | None = None) -> UserError:
     )
 
 
-def map_paths(
-    job: Callable[[Mail], R], patterns: Iterable[str], limit: int
-) -> Iterator[R | Skipped]:
+def map_paths(job: Job[R], patterns: Iterable[str], limit: int) -> Iterator[R | Skipped]:
     """Over everything under the paths. Raises at the end if one of them held no mail."""
     paths = expand(patterns)
     owners: list[str] = []

@@ -17,7 +17,7 @@ from mailfilter.mailboxes.labels import (
     was_flagged,
 )
 from mailfilter.mailboxes.reading import map_mail
-from mailfilter.message.example import Example, as_example
+from mailfilter.message.example import Example, as_examples
 from mailfilter.message.fields import header_block, normalise
 
 REASONS: dict[int, str] = {
@@ -64,6 +64,10 @@ class _Read(NamedTuple):
     has_header: bool
 
 
+def examples_of(mails: list[Mail]) -> list[Example]:
+    return as_examples([mail.raw for mail in mails], [mail.saved_at for mail in mails])
+
+
 class Sources:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -106,8 +110,10 @@ class Sources:
             not (source.explicit or (file.marks and file.marks.seen)) for source, file in listed
         )
 
-        def job(mail: Mail) -> _Read:
-            example = as_example(mail.raw, mail.saved_at)
+        def job(mails: list[Mail]) -> Iterator[_Read]:
+            return map(describe, mails, examples_of(mails))
+
+        def describe(mail: Mail, example: Example) -> _Read:
             marks = marks_in(mail.raw) if marked else None
             flagged = flags_matter and was_flagged(mail.raw)
             return _Read(

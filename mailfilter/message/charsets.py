@@ -13,7 +13,7 @@ _WORD = r"=\?[^?\s]{1,40}\?[bBqQ]\?[^?]*+(?:\?=|$)"  # the last may have been cu
 _ENCODED_WORDS = re.compile(rf"{_WORD}(?:\s*+{_WORD})*")
 _ZERO_WIDTH = re.compile(
     "[\x00-\x08\xad\u034f\u061c\u115f\u1160\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f\u2800"
-    "\u3164\ufe00-\ufe0f\ufeff\U000e0000-\U000e01ef]+"
+    "\u3164\ufe00-\ufe0f\ufeff\U000e0000-\U000e01ef]"
 )
 _FIRST_LABEL = re.compile(rb"""(?:=\?|harset=["']?)([\w-]{3,40})""")
 

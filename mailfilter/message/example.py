@@ -4,6 +4,7 @@ import hashlib
 import json
 import sys
 import time
+from collections.abc import Iterable
 from email.utils import mktime_tz, parsedate_tz
 from typing import NamedTuple
 
@@ -51,13 +52,23 @@ def _date(fields: dict[str, str], fallback: float) -> int:
     return int(fallback or now)
 
 
-def as_example(raw: bytes, saved_at: float = 0) -> Example:
-    mail = normalise(raw)
-    found = extract_normalised(mail)
-    first = {name.lower(): value for name, value in reversed(found.fields)}
-    names = "\n".join([found.subject, *(first.get(name, "") for name in _IDENTIFYING), ""])
+def _identity(mail: bytes, found: Extract, fields: dict[str, str]) -> bytes:
+    names = "\n".join([found.subject, *(fields.get(name, "") for name in _IDENTIFYING), ""])
     digest = hashlib.sha256(names.encode())
     digest.update(
         unescape_from_lines(mail[header_block(mail)[1] :].rstrip()) or found.text.encode()
     )
-    return Example(digest.digest()[:IDENTITY_BYTES], _date(first, saved_at), pack(found))
+    return digest.digest()[:IDENTITY_BYTES]
+
+
+def as_examples(raws: Iterable[bytes], saved_at: Iterable[float]) -> list[Example]:
+    mails = list(map(normalise, raws))
+    found = extract_normalised(mails)
+    firsts = [{name.lower(): value for name, value in reversed(one.fields)} for one in found]
+    identities = list(map(_identity, mails, found, firsts))
+    dates = list(map(_date, firsts, saved_at))
+    return list(map(Example, identities, dates, map(pack, found)))
+
+
+def as_example(raw: bytes, saved_at: float = 0) -> Example:
+    return as_examples([raw], [saved_at])[0]

@@ -1,12 +1,14 @@
 """The bounded, decoded part of a message that is scored, and that the ledger keeps."""
 
 import re
+from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
 from mailfilter.message.charsets import decode, without_zero_width
 from mailfilter.message.fields import (
     Field,
+    Header,
     header_block,
     normalise,
     read_header,
@@ -97,27 +99,33 @@ def _read_parts(mail: bytes, parts: list[Part]) -> tuple[list[str], list[str]]:
     return texts, [*list(dict.fromkeys(map(str.lower, hosts)))[:MAX_LINK_HOSTS], *tags]
 
 
-def extract(raw: bytes) -> Extract:
-    return extract_normalised(normalise(raw))
-
-
-def extract_normalised(mail: bytes) -> Extract:
-    head, _ = header_block(mail)
-    fields, subject, stray = read_header(head)
-    if not head:
-        mail = b"\n" + mail
-    parts = list(leaves(mail))
-    texts, clues = _read_parts(mail, parts)
+def _combined(header: Header, parts: list[Part], texts: list[str], clues: list[str]) -> Extract:
     kinds = [
         f"{f.content_type} {f.charset.lower()} {f.encoding} {f.filename.rpartition('.')[2][-8:]}"
         for f in dict.fromkeys(part.fields for part in parts[:MAX_TEXT_PARTS])
     ]
     structure = " ".join(" ".join(dict.fromkeys(kinds + clues)).split())[:MAX_STRUCTURE]
-    if stray := _bounded_words(stray):
-        texts.insert(0, stray)
-    return Extract(
-        fields,
-        subject,
-        head_and_tail(" ".join(texts), TEXT_HEAD, TEXT_TAIL),
-        structure,
-    )
+    if header.stray and (stray := _bounded_words(header.stray)):
+        texts = [stray, *texts]
+    text = head_and_tail(" ".join(texts), TEXT_HEAD, TEXT_TAIL)
+    return Extract(header.fields, header.subject, text, structure)
+
+
+def extract_normalised(mails: list[bytes]) -> list[Extract]:
+    heads = [header_block(mail)[0] for mail in mails]
+    mails = [mail if head else b"\n" + mail for mail, head in zip(mails, heads, strict=True)]
+    headers = list(map(read_header, heads))
+    parts = [list(leaves(mail)) for mail in mails]
+    bodies = list(map(_read_parts, mails, parts))
+    return [
+        _combined(header, its_parts, *body)
+        for header, its_parts, body in zip(headers, parts, bodies, strict=True)
+    ]
+
+
+def extracts(raws: Iterable[bytes]) -> list[Extract]:
+    return extract_normalised(list(map(normalise, raws)))
+
+
+def extract(raw: bytes) -> Extract:
+    return extracts([raw])[0]

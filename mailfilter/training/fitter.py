@@ -4,8 +4,7 @@ import fcntl
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from mailfilter.bayes.textbook import WordCounter
 from mailfilter.bayes.words import words_of
 from mailfilter.errors import UserError, cause
 from mailfilter.message.example import unpack
-from mailfilter.parallel import CHUNK_WEIGHT, parallel_map
+from mailfilter.parallel import map_batches
 
 Labelled = tuple[bytes, bool]  # a packed extract, and whether it is spam
 _Place = tuple[int, int, int, bool]  # size, offset, number of bounds, and whether it is spam
@@ -33,7 +32,7 @@ class _Spool(Sequence[Features]):
 
     def write(self, batch: list[Labelled]) -> list[_Place]:
         """Workers call this themselves: a pipe would cost more than the features do."""
-        found = [learned_features(unpack(packed)) for packed, _ in batch]
+        found = learned_features([unpack(packed) for packed, _ in batch])
         fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
         try:
             with open(self._descriptor, "ab", closefd=False) as file:
@@ -59,17 +58,12 @@ class _Spool(Sequence[Features]):
         return Features(np.frombuffer(record, np.uint32, -1, bounds.nbytes), bounds)
 
 
-def _batches(examples: Iterable[Labelled]) -> Iterator[list[Labelled]]:
-    remaining = iter(examples)
-    return iter(lambda: list(islice(remaining, CHUNK_WEIGHT)), [])
-
-
 def fit_default(examples: Iterable[Labelled], scratch: str | None = None) -> NgramModel:
     counter = GramCounter()
     try:
         with tempfile.TemporaryFile(dir=scratch) as file:
             spool = _Spool(file.fileno())
-            for places in parallel_map(spool.write, _batches(examples), len):
+            for places in map_batches(spool.write, examples):
                 for place in places:
                     spool.places.append(place)
                     counter.add(spool[-1], place[-1])
@@ -89,7 +83,7 @@ def count_words(examples: Iterable[Labelled], spec: ModelSpec) -> tuple[WordCoun
         return list(by_class), [is_spam for _, is_spam in batch]
 
     words, labels = WordCounter(), []
-    for by_class, batch_labels in parallel_map(count, _batches(examples), len):
+    for by_class, batch_labels in map_batches(count, examples):
         labels += batch_labels
         for is_spam, counts in enumerate(by_class):
             for word, times in counts.items():

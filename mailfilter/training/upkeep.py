@@ -81,7 +81,7 @@ class Upkeep:
         for change in changes:
             counts = _counted(state.counts, change)
             if change.now is not None:
-                found = learned_features(unpack(change.packed))
+                [found] = learned_features([unpack(change.packed)])
                 patch = correction(
                     self._tables.table(self._db, state), counts, found, bool(change.now)
                 )
