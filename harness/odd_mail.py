@@ -55,6 +55,7 @@ COSTLY = {
     "dashes": lambda: _mixed(b"--\n" * 16 * MB),
     "forwarded": lambda: _mixed(*[b"Content-Type: message/rfc822\n\n" * 30] * 50_000),
     "part headers": lambda: _mixed(*[b"Content-Type: a/b\n" * 700] * 4000),
+    "near misses": lambda: _mixed(*[b"Content-Type \n" * 1100] * 4000),
     "unclosed tags": lambda: _typed(b"text/html", b"<a b='" * MB),
     "distinct tags": lambda: _typed(b"text/html", b"".join(b"<p color=%d>" % n for n in range(MB))),
     "long tags": lambda: _typed(

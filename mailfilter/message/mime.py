@@ -22,9 +22,11 @@ MAX_HEADER = 200_000
 MESSAGE_TYPES = ("message/rfc822", "message/global")
 _ENCODINGS = ("base64", "quoted-printable")
 
-_MIME_FIELD = re.compile(
-    rb"\ncontent-(type|transfer-encoding|disposition)[ \t]*:([^\n]*+(?:\n[ \t][^\n]*+)*)", re.I
-)
+_MIME_FIELDS = [
+    re.compile(rb"\ncontent-%b[ \t]*+:" % name)
+    for name in (b"type", b"transfer-encoding", b"disposition")
+]
+_FIELD_END = re.compile(rb"\n(?![ \t])")
 _FIELD_START = re.compile(rb"[!-9;-~]{1,80}[ \t]*:|\r?\n")
 _DELIMITER = re.compile(rb"\n--([^\n]{0,250})")
 _BASE64_ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
@@ -99,14 +101,15 @@ def _parse_fields(content_type: bytes, encoding: bytes, disposition: bytes) -> M
 
 def _read_header(raw: bytes, start: int, end: int, default: bytes = b"") -> tuple[MimeFields, int]:
     stop = header_end(raw, start, end)
-    pairs = _MIME_FIELD.findall(b"\n" + ends(raw, MAX_HEADER, start, stop))
-    found = {name.lower(): value[:MAX_FIELD] for name, value in reversed(pairs)}
-    fields = _parse_fields(
-        found.get(b"type", default),
-        found.get(b"transfer-encoding", b""),
-        found.get(b"disposition", b""),
-    )
-    if not found and not _FIELD_START.match(raw, start, end):
+    head = b"\n" + ends(raw, MAX_HEADER, start, stop)
+    lowered = head.lower()
+    found = [field.search(lowered) for field in _MIME_FIELDS]  # repeats are many in hostile mail
+    kind, encoding, disposition = [
+        _FIELD_END.split(head[name.end() : name.end() + MAX_FIELD], 1)[0] if name else b""
+        for name in found
+    ]
+    fields = _parse_fields(kind or default, encoding, disposition)
+    if not any(found) and not _FIELD_START.match(raw, start, end):
         return fields, start
     return fields, min(stop + 1, end)
 
