@@ -52,7 +52,9 @@ def _connect(path: str, wait: float, parameters: str = "mode=rw") -> Connection:
         raise DatabaseError(f"database {path} is a folder; name a file in it, such as model.db")
     escaped = os.path.abspath(path).replace("%", "%25").replace("?", "%3f").replace("#", "%23")
     uri = f"file://{escaped}?{parameters}"
-    return sqlite3.connect(uri, wait, isolation_level=None, check_same_thread=False, uri=True)
+    return sqlite3.connect(
+        uri, timeout=wait, isolation_level=None, check_same_thread=False, uri=True
+    )
 
 
 def _format_version(db: Connection, path: str) -> int:
