@@ -11,6 +11,7 @@ from harness.disguises import DISGUISES
 from harness.programs import ENVIRONMENT, MAILFILTER, classify, mailfilter
 from mailfilter.config import Settings
 from mailfilter.engine import Engine
+from mailfilter.message.extract import extracts
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +36,23 @@ def test_a_disguise_does_not_rescue_spam(engine, disguise):
         )
         raw = synthetic.header(True, number).encode() + DISGUISES[disguise](pitch, filler)
         assert engine.decide(raw).verdict == "spam"
+
+
+@pytest.mark.parametrize(
+    "odd", [None, b"x" * (1 << 20), b"poison"], ids=["none", "large", "failing"]
+)
+def test_a_message_is_decided_in_a_batch_as_it_is_alone(model, monkeypatch, odd):
+    def failing(raws):
+        if b"poison" in raws:
+            raise ValueError
+        return extracts(raws)
+
+    monkeypatch.setattr("mailfilter.engine.extracts", failing)
+    engine = Engine(Settings(db=str(model), max_message_mb=0.5))
+    raws = [synthetic.ham(), odd or b"bare text", b"", synthetic.spam()]
+    decisions = engine.decide_all(raws)
+    assert decisions == list(map(engine.decide, raws))
+    assert [bool(decision.reason) for decision in decisions] == [False, bool(odd), False, False]
 
 
 def test_unknown_mail_is_unsure(engine):

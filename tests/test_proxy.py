@@ -1,4 +1,5 @@
 import ssl
+import time
 
 import pytest
 import trustme
@@ -182,6 +183,17 @@ def test_strangers_crowds_and_idlers_are_turned_away(model, next_hop):
             assert (stranger.greeting[:3], second.greeting[:3]) == ("554", "421")
         assert first.reply().startswith("421 4.4.2")
         wait_until(lambda: Smtp(port).greeting.startswith("220"))
+
+
+def test_a_client_that_waits_for_the_next_hop_is_not_idle(model, next_hop):
+    next_hop.fault = lambda stage, _line: time.sleep(3) if stage == "RCPT" else None
+    with (
+        proxy_to(model, next_hop.address, "--idle-timeout", 2) as daemon,
+        Smtp(daemon.ports["smtp"]) as client,
+    ):
+        client.begin()
+        assert client.finish(ham()).startswith("250")
+        assert client.reply().startswith("421 4.4.2")
 
 
 @pytest.mark.parametrize("mode", ["starttls", "tls"])

@@ -1,8 +1,10 @@
 """SMTP's framing of a message, and the text that we add to a dialogue."""
 
 import re
+import time
 from collections.abc import Iterable
 from email.utils import formatdate
+from functools import lru_cache
 
 from mailfilter.message.fields import OUR_RECEIVED_MARK
 
@@ -10,6 +12,7 @@ END_OF_DATA = b"\r\n.\r\n"
 XFORWARD_NAMES = ("NAME", "ADDR", "PORT", "PROTO", "HELO", "IDENT", "SOURCE")
 _CR_BEFORE_LONE_DOT = re.compile(rb"\r(?=\.[\r\n])")
 _XTEXT = re.compile(r"[!-<>-~]{1,255}")
+_NOT_TOKEN = re.compile(r"[^A-Za-z0-9.:_\[\]-]")
 _MAX_COMMAND = 500
 
 
@@ -66,7 +69,12 @@ def format_reply(code: int, text: str) -> bytes:
 
 
 def _token(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9.:_\[\]-]", "_", text[:255]) or "unknown"
+    return _NOT_TOKEN.sub("_", text[:255]) or "unknown"
+
+
+@lru_cache(maxsize=1)
+def _date(second: int) -> str:
+    return formatdate(second, localtime=True)
 
 
 def received_field(helo: str, address: str, hostname: str, protocol: str) -> bytes:
@@ -74,7 +82,7 @@ def received_field(helo: str, address: str, hostname: str, protocol: str) -> byt
     return (
         f"Received: from {_token(helo)}{literal}\r\n"
         f"\tby {_token(hostname)} {OUR_RECEIVED_MARK} with"
-        f" {protocol};\r\n\t{formatdate(localtime=True)}\r\n"
+        f" {protocol};\r\n\t{_date(int(time.time()))}\r\n"
     ).encode()
 
 

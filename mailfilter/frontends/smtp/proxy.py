@@ -6,6 +6,7 @@ are replaced. That uses its private reader and timer, which is why its version i
 
 import asyncio
 import logging
+import math
 import re
 from collections import defaultdict
 from contextlib import suppress
@@ -30,6 +31,12 @@ _SIZE = re.compile(r"(?i) SIZE=([0-9]{1,20})[^>]*$")
 _COMMANDS = ("HELO", "EHLO", "MAIL", "RCPT", "DATA", "RSET", "NOOP", "QUIT", "VRFY", "XFORWARD")
 
 
+class _NoHooks:
+    def __dir__(self) -> list[str]:
+        """aiosmtpd inspects its handler's every name on every connection."""
+        return []
+
+
 class Proxy(SMTP):
     line_length_limit = READ_SIZE  # the reader's buffer; commands are held to MAX_COMMAND
     command_size_limit = MAX_COMMAND
@@ -38,7 +45,7 @@ class Proxy(SMTP):
     def __init__(self, service: Service, next_hop: NextHop) -> None:
         settings = service.settings
         super().__init__(
-            None,
+            _NoHooks(),
             enable_SMTPUTF8=True,
             hostname=service.hostname,
             ident="ESMTP mailfilter",
@@ -51,6 +58,7 @@ class Proxy(SMTP):
         self._helo, self._protocol = "", "SMTP"
         self._forwarded: dict[str, str] = {}
         self._sender = ""
+        self._deadline = self._rings_at = math.inf
         self._recipients = 0
         self._broken = False  # the next hop failed in this transaction
 
@@ -85,8 +93,20 @@ class Proxy(SMTP):
             transport.write(f"421 {why}\r\n".encode())
             (transport.abort if transport.get_write_buffer_size() else transport.close)()
 
+    def _reset_timeout(self, duration: float | None = None) -> None:
+        """Called some fifteen times a message, so the timer is moved only to ring sooner."""
+        duration = duration or self._settings.idle_timeout
+        self._deadline = self.loop.time() + duration
+        if self._deadline < self._rings_at:
+            self._rings_at = self._deadline
+            super()._reset_timeout(duration)
+
     def _timeout_cb(self) -> None:
-        self._hang_up("4.4.2 Idle for too long")
+        self._rings_at = math.inf
+        if (left := self._deadline - self.loop.time()) > 0:
+            self._reset_timeout(left)
+        else:
+            self._hang_up("4.4.2 Idle for too long")
 
     async def handle_exception(self, error: Exception) -> str:
         self._broken = True
