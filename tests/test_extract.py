@@ -95,6 +95,7 @@ def test_only_visible_html_is_read(html, text):
             "inner",
         ),
         (part("multipart/digest; boundary=b", b"--b\n\nFrom: a\n\ninner\n--b--"), "inner"),
+        (part("multipart/digest; boundary=b", b"--b\nContent-Type:\n\nPS: a\n--b--"), "PS: a"),
         (part("multipart/mixed" + "; a=b" * 50 + "; boundary=b", b"--b\n\ninner\n--b--"), "inner"),
         (
             part("text/plain", "已经解码".encode(), "Content-Transfer-Encoding: base64\n"),

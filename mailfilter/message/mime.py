@@ -108,7 +108,7 @@ def _read_header(raw: bytes, start: int, end: int, default: bytes = b"") -> tupl
         _FIELD_END.split(head[name.end() : name.end() + MAX_FIELD], 1)[0] if name else b""
         for name in found
     ]
-    fields = _parse_fields(kind or default, encoding, disposition)
+    fields = _parse_fields(kind if found[0] else default, encoding, disposition)
     if not any(found) and not _FIELD_START.match(raw, start, end):
         return fields, start
     return fields, min(stop + 1, end)
