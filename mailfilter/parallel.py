@@ -49,7 +49,7 @@ def _run_batch(batch: list[Any]) -> Any:
     return _job(batch)
 
 
-def batches(items: Iterable[T], weight: Callable[[T], int] = lambda _: 1) -> Iterator[list[T]]:
+def batches(items: Iterable[T], weight: Callable[[T], int]) -> Iterator[list[T]]:
     batch, total = [], 0
     for item in items:
         batch.append(item)

@@ -123,7 +123,8 @@ def features_of(slots: list[bytes]) -> Features:
 
 
 def features(extracts: Iterable[Extract]) -> list[Features]:
-    return list(map(features_of, list(map(slot_texts, extracts))))
+    texts = list(map(slot_texts, extracts))  # all before the next step, for the caches
+    return list(map(features_of, texts))
 
 
 def learned_features(extracts: Iterable[Extract]) -> list[Features]:

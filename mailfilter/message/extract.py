@@ -105,7 +105,7 @@ def _combined(header: Header, parts: list[Part], texts: list[str], clues: list[s
         for f in dict.fromkeys(part.fields for part in parts[:MAX_TEXT_PARTS])
     ]
     structure = " ".join(" ".join(dict.fromkeys(kinds + clues)).split())[:MAX_STRUCTURE]
-    if header.stray and (stray := _bounded_words(header.stray)):
+    if stray := _bounded_words(header.stray):
         texts = [stray, *texts]
     text = head_and_tail(" ".join(texts), TEXT_HEAD, TEXT_TAIL)
     return Extract(header.fields, header.subject, text, structure)
